@@ -1,0 +1,104 @@
+"""Faults of the sensor: dead and copied channels, wild values, the digitiser's steps."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from invmeas.data.series import Array, Series, counted, join, thin
+from invmeas.errors import InputError
+
+_MOST_LEVELS = 5000  # finer steps than this leave no trace in any histogram
+
+
+def check_channels(series: Sequence[Series], channels: Sequence[str]) -> None:
+    """Refuse columns that would flatten the measure onto fewer dimensions than it is given."""
+    values = join([record.values for record in series])
+    for name, column in zip(channels, values.T, strict=True):
+        if np.nanmin(column) == np.nanmax(column):
+            raise InputError(
+                f"Column {name!r} is constant at {np.nanmin(column):g}, so it has no dynamics. "
+                "Leave it out."
+            )
+    rows = thin(values)
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    if len(channels) == 1 or len(rows) < 3:
+        return
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = np.corrcoef(rows.T)
+    for first, second in combinations(range(len(channels)), 2):
+        if abs(correlation[first, second]) > 1 - 1e-10:
+            raise InputError(
+                f"Columns {channels[first]!r} and {channels[second]!r} are identical, up to their "
+                "units. Leave one out."
+            )
+
+
+def without_outliers(
+    series: Sequence[Series], channels: Sequence[str], notes: list[str]
+) -> tuple[Series, ...]:
+    """The records with wild values turned into gaps."""
+    values = given = join([record.values for record in series])
+    for axis, name in enumerate(channels):
+        wild = _wild_rows(values[:, axis])
+        if len(wild):
+            notes.append(
+                f"Left out {counted(len(wild), 'outlier')} of {name}, such as "
+                f"{values[wild[0], axis]:.6g}, far from all other values."
+            )
+            values = values.copy()
+            values[wild, axis] = np.nan
+    if values is given:
+        return tuple(series)
+    parts = np.split(values, np.cumsum([len(record) for record in series])[:-1])
+    return tuple(Series(part, record.times) for part, record in zip(parts, series, strict=True))
+
+
+def _wild_rows(column: Array) -> Array:
+    """Rows over ten times further from the median than all the rest, which no path leads to.
+
+    A real excursion passes through the values between. A second well may not, under slow
+    sampling, but it is visited for many rows, with values that vary; a glitch is a lone row or
+    two, and a fill value repeats exactly.
+    """
+    sample = thin(column)
+    centre = np.nanmedian(sample)
+    distance = np.abs(column - centre)
+    bulk = np.nanquantile(np.abs(sample - centre), 0.8, method="lower")
+    tail = np.sort(np.append(distance[distance > bulk], bulk))
+    for jump in np.flatnonzero((tail[1:] / 10 > tail[:-1]) & (tail[:-1] > 0)):
+        rows = np.flatnonzero(distance > tail[jump])
+        lone = len(rows) <= max(3, len(column) / 2000) and not (rows[2:] - rows[:-2] == 2).any()
+        filled = np.ptp(column[rows]) == 0
+        if lone or filled or tail[jump + 1] / 1e6 > tail[jump]:
+            return rows
+    return np.empty(0, int)
+
+
+def digitiser_steps(series: Sequence[Series]) -> Array:
+    """For each channel the step of which its values are whole multiples, or 0."""
+    rows = thin(join([record.values for record in series]))
+    return np.array([_digitiser_step(column[np.isfinite(column)]) for column in rows.T])
+
+
+def _digitiser_step(column: Array) -> float:
+    gaps = np.diff(np.unique(column))
+    if not 0 < len(gaps) < _MOST_LEVELS:
+        return 0.0
+    # Levels printed with few digits, or converted from other units, are only roughly even.
+    rough = np.quantile(gaps, 0.25, method="lower")
+    step = gaps[(gaps > rough / 2) & (gaps < 1.5 * rough)].mean()
+    multiples = gaps / step
+    regular = np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.2
+    return float(step) if regular.mean() > 0.9 else 0.0
+
+
+def dithered(series: Sequence[Series], quantum: Array) -> Sequence[Series]:
+    """Spread each value evenly over its digitiser step, so that histograms have no stripes."""
+    if not quantum.any():
+        return series
+    rng = np.random.default_rng(0)
+    return [
+        Series(record.values + quantum * rng.uniform(-0.5, 0.5, record.values.shape), record.times)
+        for record in series
+    ]

@@ -1,0 +1,95 @@
+"""Time stamps as increasing numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from invmeas.data.series import Array, Series, counted
+from invmeas.errors import InputError
+
+MONTH = 365.2425 / 12  # days
+
+
+def as_times(stamps: Any) -> tuple[Array, bool]:
+    """Stamps as float64, and whether they were dates, which become days since 1970-01-01.
+
+    Durations become seconds. Monthly and yearly dates move by a day or two onto months of equal
+    length, so that they are evenly spaced.
+    """
+    array = np.asarray(stamps.detach().cpu() if hasattr(stamps, "detach") else stamps)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"times has shape {array.shape}; give one time for each sample.")
+    if array.dtype.kind in "OUS":
+        from invmeas.data.dates import parse_stamps  # pandas is slow to import
+
+        array = parse_stamps(stamps if np.ndim(stamps) == 1 else array, "times")
+    if array.dtype.kind == "M":
+        return _days(array), True
+    if array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s"), False
+    return array.astype(np.float64, copy=False), False
+
+
+def _days(dates: Array) -> Array:
+    def since_epoch(stamps: Array) -> Array:
+        return (stamps.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+
+    days = since_epoch(dates)
+    known = np.isfinite(days)
+    if known.sum() < 2 or np.abs(np.diff(days[known])).min() < 28:
+        return days
+    months = dates.astype("M8[M]")
+    if np.ptp((days - since_epoch(months))[known]) > 3:  # the last of the month varies by three
+        return days
+    regular = np.where(known, months.astype(np.int64) * MONTH, np.nan)
+    return regular + np.nanmean(days - regular)
+
+
+def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Series:
+    """The record with strictly increasing times, where it is plain what the stamps mean."""
+    if len(times) != len(values):
+        raise InputError(f"A record has {len(values):,} samples but {len(times):,} times.")
+    stamped = np.isfinite(times)
+    if not stamped.all():
+        notes.append(f"Dropped {counted(int((~stamped).sum()), 'row')} without a time.")
+        values, times = values[stamped], times[stamped]
+    if (times[1:] > times[:-1]).all():
+        return Series(values, times)
+
+    def spelled(time: float) -> str:
+        return str(np.datetime64(round(time * 86400), "s")) if dated else f"{time:.12g}"
+
+    steps = np.diff(times)
+    if not dated and (steps <= 0).all() and steps.any():
+        raise InputError(
+            f"The times run backwards, from {spelled(times[0])} to {spelled(times[-1])}. If they "
+            "are ages, negate them; if the newest row comes first, reverse the rows."
+        )
+    order = np.argsort(times, kind="stable")
+    values, ordered = values[order], times[order]
+    repeats = np.flatnonzero(np.diff(ordered) == 0)
+    first, second = values[repeats], values[repeats + 1]
+    clashes = repeats[((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)]
+    if len(clashes):
+        raise InputError(
+            f"The time {spelled(ordered[clashes[0]])} is repeated with different values "
+            f"({counted(len(clashes), 'such row')}). Give separate runs as a list of records "
+            "(group= for a file), or average the repeats (resample=)."
+        )
+    # Runs laid end to end go back rarely, yet sorting would shuffle most of their rows together.
+    restarts = np.flatnonzero(steps < 0)
+    if len(restarts) < len(times) / 10 and np.mean(np.abs(np.diff(order)) > 2) > 0.25 + (
+        2 * len(repeats) / len(times)
+    ):
+        raise InputError(
+            f"The times start again at row {restarts[0] + 2:,}, from {spelled(times[restarts[0]])} "
+            f"back to {spelled(times[restarts[0] + 1])}. Give separate runs as a list of records "
+            "(group= for a file)."
+        )
+    if len(restarts):
+        notes.append("Sorted the rows by time.")
+    if len(repeats):
+        notes.append(f"Dropped {counted(len(repeats), 'repeated row')}.")
+    return Series(np.delete(values, repeats, axis=0), np.delete(ordered, repeats))

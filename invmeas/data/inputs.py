@@ -1,0 +1,121 @@
+"""The many forms that `samples` and `times` may take, brought to one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from invmeas.data.clock import as_times, in_order
+from invmeas.data.series import Array, Recording, Series
+from invmeas.errors import InputError
+
+MAX_COORDINATES = 20
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records of the same `channels`, each in order of time or untimed."""
+
+    series: tuple[Series, ...]
+    channels: tuple[str, ...]
+    dated: bool
+    notes: tuple[str, ...]
+
+
+def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = None) -> Records:
+    """Check and convert whatever `prepare` takes. Nothing is judged an outlier, or too short."""
+    notes: list[str] = []
+    if isinstance(samples, Recording):
+        notes += samples.notes
+        times = samples.times if times is None else times
+        samples, names = samples.samples, names or samples.columns
+    several = _holds_records(samples)
+    records = list(samples) if several else [samples]
+    clocks = _clock_of_each(times, len(records)) if several else [times]
+
+    series, kinds, labels = [], set(), None
+    for record, stamps in zip(records, clocks, strict=True):
+        if hasattr(record, "iloc"):
+            from invmeas.data.columns import unpack_frame  # pandas is slow to import
+
+            record, stamps, labels = unpack_frame(record, stamps, labels, notes)
+        values = _as_values(record)
+        if stamps is None:
+            series.append(Series(values, None))
+            continue
+        numbers, dated = as_times(stamps)
+        kinds.add(dated)
+        series.append(in_order(values, numbers, dated, notes))
+    if len(kinds) > 1:
+        raise InputError("Some records are timed by dates and others by numbers; use one kind.")
+    channels = _channel_names(series, names or labels)
+    return Records(tuple(series), channels, True in kinds, tuple(dict.fromkeys(notes)))
+
+
+def _holds_records(samples: Any) -> bool:
+    if not isinstance(samples, list | tuple):
+        return getattr(samples, "ndim", 0) == 3 and len(samples) > 0
+    if not samples or np.ndim(samples[0]) == 0:
+        return False
+    # A nested list of short, equal rows is one table.
+    width = len(samples[0])
+    rows = np.ndim(samples[0]) == 1 and width <= MAX_COORDINATES and width < len(samples)
+    return not (rows and all(np.shape(row) == (width,) for row in samples))
+
+
+def _clock_of_each(times: Any, count: int) -> list[Any]:
+    if isinstance(times, list | tuple):
+        shared = not any(clock is None or np.ndim(clock) for clock in times[:1])
+    else:
+        shared = np.ndim(times) < 2
+    if shared:
+        return [times] * count
+    if len(times) != count:
+        raise InputError(f"There are {count} records of samples but {len(times)} of times.")
+    return list(times)
+
+
+def _as_values(record: Any) -> Array:
+    """One record as (n, c) float64, with NaN for all that is masked or infinite."""
+    if hasattr(record, "detach"):
+        record = record.detach().cpu().double()
+    try:
+        if np.iscomplexobj(record):
+            raise TypeError("they are complex; give real and imaginary parts as two columns")
+        masked = np.ma.isMaskedArray(record)
+        values = record.astype(float).filled(np.nan) if masked else np.asarray(record, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The samples must be real numbers: {error}.") from None
+    if values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        raise InputError(
+            f"A record has shape {values.shape}; expected (n,), (n, d), (records, n, d) or a list "
+            "of records."
+        )
+    if values.ndim == 1 or (len(values) == 1 and values.size > MAX_COORDINATES):
+        values = values.reshape(-1, 1)
+    rows, columns = values.shape
+    if columns > MAX_COORDINATES:
+        advice = (
+            "It looks transposed: pass samples.T, or list(samples) if each row is a record."
+            if rows < columns
+            else "Choose fewer columns."
+        )
+        raise InputError(
+            f"A record of shape {values.shape} has {columns:,} coordinates, and the limit is "
+            f"{MAX_COORDINATES}. {advice}"
+        )
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def _channel_names(series: list[Series], names: Sequence[str] | None) -> tuple[str, ...]:
+    width, *others = sorted({record.values.shape[1] for record in series})
+    if others:
+        raise InputError(f"The records differ in their number of columns: {[width, *others]}.")
+    if names is None:
+        return tuple("xyz"[:width]) if width <= 3 else tuple(f"x{axis}" for axis in range(width))
+    names = [names] if isinstance(names, str) else list(names)
+    if len(names) != width:
+        raise InputError(f"names={names} does not match the samples' {width} columns.")
+    return tuple(map(str, names))

@@ -1,0 +1,182 @@
+"""States ready to be fitted, and the way to them from samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from invmeas.data.cleaning import check_channels, digitiser_steps, dithered, without_outliers
+from invmeas.data.delays import choose_embedding
+from invmeas.data.embedding import Embedding
+from invmeas.data.inputs import as_records
+from invmeas.data.rhythm import correlation_time
+from invmeas.data.series import Array, Series, counted, join, sampling
+from invmeas.data.stationarity import report_drift, without_transients
+from invmeas.data.weights import time_weights
+from invmeas.errors import InputError
+
+FEWEST_STATES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Complete states in the user's units, sorted by record and then by time.
+
+    Consecutive rows of one record are a valid pair, however far apart their times are.
+    """
+
+    states: Array  # (n, d)
+    times: Array  # (n,), NaN for untimed rows
+    record: Array  # (n,), counting from 0
+    weights: Array  # (n,), each row's share of the measure
+    names: tuple[str, ...]  # of the d coordinates
+    channels: tuple[str, ...]  # of the observed columns
+    embedding: Embedding | None
+    spacing: float | None  # the median time step
+    even: bool  # every step is a whole multiple of `spacing`
+    dated: bool  # times are days since 1970-01-01
+    quantum: Array  # (channels,), the digitiser's step or 0; states are dithered within it
+    notes: tuple[str, ...]
+    series: tuple[Series, ...]  # the cleaned records, before dither and embedding
+
+    def bootstrap(self, seed: int) -> "Observations":
+        """As many rows again, drawn in blocks that outlast the data's memory.
+
+        Each block becomes a record. Untimed rows are drawn one by one, into a last record.
+        `series` stays as it is.
+        """
+        rng = np.random.default_rng(seed)
+        timed, untimed = np.flatnonzero(~np.isnan(self.times)), np.flatnonzero(np.isnan(self.times))
+        length = self._block_length(len(timed))
+        # Blocks wrap around, so that the ends of the data are drawn as often as the middle.
+        starts = rng.integers(max(1, len(timed)), size=-(-len(timed) // length))
+        rows = timed.take((starts[:, None] + np.arange(length)).ravel()[: len(timed)], mode="wrap")
+        opens = (np.diff(rows, prepend=-2) != 1) | (np.diff(self.record[rows], prepend=-1) != 0)
+        opens[::length] = True
+        opens = np.r_[opens, np.arange(len(untimed)) == 0]
+        rows = np.r_[rows, rng.choice(untimed, len(untimed))]
+        return replace(self._rows(rows), record=np.cumsum(opens) - 1)
+
+    def split(self, fraction: float) -> tuple["Observations", tuple[Series, ...]]:
+        """What is left without the last `fraction` of each record, and those ends as measured."""
+        if not 0 < fraction < 1:
+            raise InputError(f"The held-out fraction must lie between 0 and 1, not {fraction}.")
+        bounds = np.searchsorted(self.record, np.arange(len(self.series) + 1))
+        heads, tails, rows = [], [], []
+        for series, start, end in zip(self.series, bounds, bounds[1:], strict=False):
+            cut = max(1, round((1 - fraction) * len(series)))
+            heads.append(series[:cut])
+            tails.append(series[cut:])
+            if series.times is None:
+                count = np.isfinite(series.values[:cut]).all(axis=1).sum()
+            else:
+                count = np.searchsorted(self.times[start:end], series.times[cut - 1], "right")
+            rows.append(np.arange(start, start + count))
+        kept = replace(self._rows(join(rows)), series=tuple(heads))
+        _require(len(kept.states), FEWEST_STATES, f"states once {fraction:.0%} is held out")
+        return kept, tuple(tails)
+
+    def _rows(self, rows: Array) -> "Observations":
+        weights = self.weights[rows] / self.weights[rows].sum()
+        states, times, record = self.states[rows], self.times[rows], self.record[rows]
+        return replace(self, states=states, times=times, record=record, weights=weights)
+
+    def _block_length(self, rows: int) -> int:
+        """(rows memory^2)^(1/3) balances bias and variance; short records still get 8 blocks."""
+        memory = max(1, correlation_time(self.series) / self.spacing) if self.spacing else 1
+        return max(2, round(min((rows * memory**2) ** (1 / 3), rows / 8)))
+
+
+def prepare(
+    samples: Any,
+    times: Any = None,
+    *,
+    dimension: int | None = None,
+    lag: float | None = None,
+    names: Sequence[str] | None = None,
+) -> Observations:
+    """Turn samples into weighted states: check, clean, and embed them where that is needed.
+
+    `samples` is (n,), (n, d), (records, n, d), a list of records, a DataFrame or a `Recording`,
+    with NaN for gaps. `times` are numbers or dates, shared or one array (or None) per record.
+    Without any, rows of several columns are unordered draws and one column has a step of 1.
+
+    One signal is embedded in `dimension` delay coordinates `lag` apart, both chosen from the data
+    unless given. Several columns are embedded only if `dimension` exceeds their number.
+    """
+    given = as_records(samples, times, names)
+    series, channels, notes = given.series, given.channels, list(given.notes)
+    ordered = len(channels) == 1 or dimension not in (None, 1, len(channels))
+    if ordered and all(record.times is None for record in series):
+        series = tuple(Series(r.values, np.arange(len(r), dtype=float)) for r in series)
+
+    complete = sum(int(np.isfinite(record.values).all(axis=1).sum()) for record in series)
+    _require(complete, FEWEST_STATES, "complete samples")
+    if incomplete := sum(map(len, series)) - complete:
+        notes.append(f"Left {counted(incomplete, 'row')} with missing values as gaps.")
+    series = without_outliers(series, channels, notes)
+    check_channels(series, channels)
+    series = without_transients(series, notes)
+    report_drift(series, channels, notes)
+    embedding = choose_embedding(series, dimension, lag, notes)
+    quantum = digitiser_steps(series)
+    for name, step in zip(channels, quantum, strict=True):
+        if step:
+            notes.append(f"Dithered {name} within its resolution of {step:.4g}.")
+
+    spacing, even = sampling(record.times for record in series)
+    parts = [_complete_states(record, embedding) for record in dithered(series, quantum)]
+    _check_states(sum(map(len, parts)), complete, embedding, even)
+    if skipped := sum(not len(part) for part in parts):
+        reason = "too short for the delay window or untimed" if embedding else "with no full row"
+        notes.append(f"Skipped {counted(skipped, 'record')} {reason}.")
+    series = tuple(record for record, part in zip(series, parts, strict=True) if len(part))
+    parts = [part for part in parts if len(part)]
+
+    states = join([part.values for part in parts])
+    stamps = join([np.full(len(p), np.nan) if p.times is None else p.times for p in parts])
+    record = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    weights = time_weights(states, stamps, record)
+    if weights is not None:
+        notes.append("The sampling rate varies, so rows are weighted by the time that they cover.")
+    return Observations(
+        states=states,
+        times=stamps,
+        record=record,
+        weights=np.full(len(states), 1 / len(states)) if weights is None else weights,
+        names=embedding.names(channels) if embedding else channels,
+        channels=channels,
+        embedding=embedding,
+        spacing=spacing,
+        even=even,
+        dated=given.dated,
+        quantum=quantum,
+        notes=tuple(notes),
+        series=series,
+    )
+
+
+def _complete_states(record: Series, embedding: Embedding | None) -> Series:
+    """A copy of the record's complete rows, in delay coordinates if there are any."""
+    if embedding:
+        if record.times is None:
+            return record[:0]
+        record = Series(embedding.apply(record.values, record.times), record.times)
+    return record[np.isfinite(record.values).all(axis=1)]
+
+
+def _check_states(count: int, samples: int, embedding: Embedding | None, even: bool) -> None:
+    if embedding is None:
+        _require(count, FEWEST_STATES, "usable samples")
+    elif count < (needed := FEWEST_STATES if even else max(FEWEST_STATES, samples // 10)):
+        raise InputError(
+            f"The {samples:,} samples give only {count:,} complete delay windows, each "
+            f"{embedding.window:.4g} long, and a fit needs {needed:,}. Record for longer"
+            f"{'' if even else ' or more densely'}, or lower dimension= or lag=."
+        )
+
+
+def _require(count: int, needed: int, what: str) -> None:
+    if count < needed:
+        raise InputError(f"The data are too short: {count} {what}, and a fit needs {needed}.")

@@ -1,0 +1,88 @@
+"""Start-up transients and drifts, which break the assumption of a stationary measure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from invmeas.data.rhythm import dominant_period
+from invmeas.data.series import Array, Series, counted, join, sampling, thin
+
+_SHORTEST = 60  # samples; a shorter record cannot show that it has settled
+_BLOCKS = 10
+
+
+def without_transients(series: Sequence[Series], notes: list[str]) -> tuple[Series, ...]:
+    """The records from where they have settled, in level and in amplitude."""
+    judged = [i for i, r in enumerate(series) if r.times is not None and len(r) >= _SHORTEST]
+    if not judged:
+        return tuple(series)
+    records = [series[i] for i in judged]
+    period = dominant_period([record[len(record) // 2 :] for record in records])
+    spacing, _ = sampling(record[:1000].times for record in records)
+    cycle = int(np.ceil(period / spacing)) if period and spacing else 0
+    starts = np.zeros(len(series), int)
+    for axis in range(series[0].values.shape[1]):
+        signals = [record.values[:, axis] for record in records]
+        starts[judged] = np.maximum(starts[judged], _settling(signals, 0.0))
+        if cycle >= 5:
+            amplitudes = [_log_amplitudes(signal, cycle) for signal in signals]
+            starts[judged] = np.maximum(starts[judged], cycle * _settling(amplitudes, 0.1))
+    if starts.any():
+        where = f" of {counted(np.count_nonzero(starts), 'record')}" if len(series) > 1 else ""
+        notes.append(
+            f"Left out a start-up transient: the first {counted(starts.sum(), 'sample')}{where}."
+        )
+    return tuple(record[start:] for record, start in zip(series, starts, strict=True))
+
+
+def _log_amplitudes(signal: Array, cycle: int) -> Array:
+    swing = np.ptp(signal[: len(signal) // cycle * cycle].reshape(-1, cycle), axis=1)
+    return np.log(np.where(swing > 0, swing, np.nan))
+
+
+def _settling(curves: Sequence[Array], least_range: float) -> Array:
+    """For each curve, how many entries it takes to come into the range of all second halves."""
+    settled = join([curve[len(curve) // 2 :] for curve in curves])
+    if np.isfinite(settled).sum() < 3:
+        return np.zeros(len(curves), int)
+    low, high = np.nanmin(settled), np.nanmax(settled)
+    radius = max((high - low) / 2, least_range) or np.inf
+    halves = (curve[: len(curve) // 2] for curve in curves)
+    return np.array([_approach(np.abs(half - (low + high) / 2) / radius) for half in halves])
+
+
+def _approach(distance: Array) -> int:
+    """The length of a start that is far away and comes steadily closer, or 0.
+
+    `distance` is 1 at the edge of the settled range. A rare excursion starts inside that range,
+    and a stay in another well keeps its distance, so neither is an approach.
+    """
+    outside = np.flatnonzero(distance > 1.25)
+    if len(outside) < 2:
+        return 0
+    lead = np.nan_to_num(distance[: max(3, outside[-1] + 1)])
+    early, middle, late = (third.max(initial=0) for third in np.array_split(lead, 3))
+    far_at_once = lead[: len(lead) // 5 + 1].max() > max(2, 0.8 * early)
+    if not (far_at_once and early > 1.2 * middle and middle > max(1.25, 1.05 * late)):
+        return 0
+    return min(len(distance), round(1.5 * len(lead)))
+
+
+def report_drift(series: Sequence[Series], channels: Sequence[str], notes: list[str]) -> None:
+    """Note each channel whose mean or spread moves steadily through the longest timed record."""
+    record = max(series, key=lambda record: 0 if record.times is None else len(record))
+    if record.times is None:
+        return
+    for name, column in zip(channels, thin(record.values).T, strict=True):
+        column = column[np.isfinite(column)]
+        if len(column) < _SHORTEST:
+            continue
+        blocks = np.array_split(column, _BLOCKS)
+        for what, statistic, least in [("mean", np.mean, 0.5), ("spread", np.std, 0.25)]:
+            curve = np.array([statistic(block) for block in blocks])
+            large = abs(curve[-1] - curve[0]) > least * column.std()
+            if large and abs(np.corrcoef(curve, np.arange(_BLOCKS))[0, 1]) > 0.9:
+                notes.append(
+                    f"The {what} of {name} drifts from {curve[0]:.6g} to {curve[-1]:.6g}, but the "
+                    "fit assumes a stationary record. Remove the trend, or fit a steady part."
+                )
