@@ -1,0 +1,131 @@
+"""What every mesh has in common: cells joined by edges."""
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from invmeas.arrays import as_tensor
+from invmeas.errors import InputError
+from invmeas.linalg import Plan
+
+
+class Mesh(ABC):
+    """N cells in d dimensions that exchange mass along E edges.
+
+    shape: of the masses handed to users. Inside, masses are flat.
+    bounds: (d, 2) the outer walls.
+    centres, volumes: (N, d) and (N,).
+    edges: (2, E) the two cells of each edge. An edge from a cell to itself is an exit: what
+        crosses it leaves the mesh and returns spread evenly over all cells.
+    faces, normals, areas: (E, d), (E, d) and (E,). Mass is carried across an edge at the speed
+        `(velocity(faces) * normals).sum(-1)`. An edge that only diffuses has a zero normal.
+    """
+
+    shape: tuple[int, ...]
+    bounds: Tensor
+    centres: Tensor
+    volumes: Tensor
+    edges: Tensor
+    faces: Tensor
+    normals: Tensor
+    areas: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.centres)
+
+    @property
+    def dimension(self) -> int:
+        return self.centres.shape[1]
+
+    @abstractmethod
+    def locate(self, points: Any) -> Tensor:
+        """The cell of each of the `points` (n, d), or -1 outside the mesh."""
+
+    @abstractmethod
+    def blur(self, values: Tensor, width: Any) -> Tensor:
+        """Masses (N,) or (N, P) smoothed by a Gaussian with sd `width` (d,), their sum kept."""
+
+    @abstractmethod
+    def conductances(self, diffusion: Tensor) -> Tensor:
+        """D / h, the speed of diffusion across each edge, for matrices (..., 1 or E, d, d).
+
+        It is negative where the edges cannot make up the matrix.
+        """
+
+    def histogram(self, points: Any, weights: Any = None) -> Tensor:
+        """Each cell's share (N,) of the points that lie inside the mesh."""
+        cells = self.locate(points)
+        weights = torch.ones_like(cells) if weights is None else weights
+        counts = torch.bincount(cells + 1, as_tensor(weights, cells.device), self.size + 1)[1:]
+        if not counts.sum() > 0:
+            raise InputError(
+                f"None of the {len(cells)} points lies in the mesh, whose bounds are "
+                f"{self.bounds.tolist()}. Widen the bounds."
+            )
+        return counts / counts.sum()
+
+    def to(self, device: torch.device | str) -> Self:
+        """This mesh on `device`."""
+        if self.centres.to(device) is self.centres:
+            return self
+        moved = copy.copy(self)
+        vars(moved).pop("plan", None)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor | Mesh):
+                setattr(moved, name, value.to(device))
+        return moved
+
+    @cached_property
+    def exits(self) -> Tensor:
+        """(E,) whether each edge is an exit."""
+        return self.edges[0] == self.edges[1]
+
+    @cached_property
+    def apertures(self) -> Tensor:
+        """(2, E) a face's area over the volume it drains, which turns speeds into rates."""
+        apertures = self.areas / self.volumes[self.edges]
+        apertures[1, self.exits] = 0
+        return apertures
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The symbolic factorization, which every solve on this mesh shares."""
+        return Plan(self.edges, self._positions())
+
+    def _positions(self) -> Tensor:
+        """The centres in units that make cells about as wide along each axis."""
+        return self.centres
+
+    def _as_points(self, points: Any) -> Tensor:
+        points = as_tensor(points, self.centres.device).detach()
+        if points.ndim != 2 or points.shape[1] != self.dimension:
+            raise InputError(
+                f"Points must have shape (n, {self.dimension}), not {tuple(points.shape)}."
+            )
+        return points
+
+    def _within_bounds(self, points: Tensor) -> Tensor:
+        return ((points >= self.bounds[:, 0]) & (points <= self.bounds[:, 1])).all(1)
+
+
+def checked_bounds(bounds: Any) -> Tensor:
+    """`bounds` as a (d, 2) tensor."""
+    walls = as_tensor(bounds).detach()
+    if walls.ndim != 2 or walls.shape[1] != 2 or not 1 <= len(walls) <= 3:
+        raise InputError(
+            f"bounds must be one (low, high) pair for each of 1 to 3 axes, not {walls.tolist()}."
+        )
+    if not (walls.isfinite().all() and (walls[:, 0] < walls[:, 1]).all()):
+        raise InputError(f"bounds must be finite, each low under its high, not {walls.tolist()}.")
+    return walls
+
+
+def memory_bytes() -> float:
+    """The machine's physical memory."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
