@@ -1,0 +1,154 @@
+"""A distribution function of one variable, tabulated so that it inverts in closed form.
+
+On each panel, with `t` the position across it and `a`, `b` the densities at its ends over its mean
+density, the share of the panel's mass below `t` is Gregory and Delbourgo's rational quadratic
+
+    (t^2 + a t (1 - t)) / (1 + (a + b - 2) t (1 - t))
+
+It is monotone and fourth-order accurate, and inverting it takes one square root. So the two
+directions agree to rounding, at the same cost whatever the distribution.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from invmeas.errors import InputError, SolveError
+from invmeas.maps.cells import check_masses
+from invmeas.maps.cumulative import CumulativeTable
+from invmeas.maps.points import RESOLUTION, PointMap, nudge
+
+_TOLERANCE = 1e-13  # in the distribution function
+_ACCEPTABLE = 1e-6  # where noise in the density or the spacing of floats stops refinement
+_MOST_PANELS = 2**17
+_SPLIT = 0.45  # off centre, where the error of a symmetric panel does not vanish
+_NODES, _WEIGHTS = map(torch.from_numpy, np.polynomial.legendre.leggauss(6))
+
+
+@dataclass(frozen=True)
+class Law:
+    """What is known of a distribution on the line. Its functions take and give `(n,)` tensors."""
+
+    density: PointMap  # need not be normalised
+    low: float
+    high: float
+    landmarks: Tensor  # points where the mass is, so that no narrow peak is missed
+    cdf: PointMap | None = None
+
+    def mass(self, left: Tensor, right: Tensor) -> Tensor:
+        """The mass of each panel, by Gauss-Legendre quadrature where there is no `cdf`."""
+        if self.cdf is not None:
+            return (self.cdf(right) - self.cdf(left)).clamp(min=0)
+        nodes = torch.lerp(left[:, None], right[:, None], (_NODES + 1) / 2)
+        values = self.density(nodes.flatten()).reshape(nodes.shape)
+        # In the last panels before a pole or an edge, nodes round onto it.
+        values = values.masked_fill(values.isposinf() | (nodes == self.low), 0)
+        values = values.masked_fill(nodes == self.high, 0)
+        if not (values >= 0).all():
+            check_masses(values, "the density's values")
+        return values @ _WEIGHTS * (right - left) / 2
+
+    def end_slopes(self, left: Tensor, right: Tensor, mass: Tensor) -> Tensor:
+        """`(2, n)`: `a` and `b`, limited so that the spline's slope stays finite and positive."""
+        ends = torch.stack([self.density(left), self.density(right)])
+        return (ends * (right - left) / mass).nan_to_num(nan=1.0).clamp(1 / 8, 8)
+
+
+def _share(t: Tensor | float, a: Tensor, b: Tensor) -> Tensor:
+    bulge = t * (1 - t)
+    return (t * t + a * bulge) / (1 + (a + b - 2) * bulge)
+
+
+def _position(share: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The inverse of `_share`, as the root of its quadratic that does not cancel."""
+    linear = a - share * (a + b - 2)
+    return 2 * share / (linear + (linear**2 + 4 * (1 - linear) * share).sqrt())
+
+
+def _first_knots(law: Law) -> Tensor:
+    """The landmarks, and knots in geometric series towards both ends of the support."""
+    centre = law.landmarks.median()
+    spread = (law.landmarks - centre).abs().median()
+    outwards = spread * 2 ** torch.arange(-8, 64, 1 / 32, dtype=torch.float64)
+    inwards = spread * 2 ** -torch.arange(960, dtype=torch.float64)
+    edges = torch.tensor([law.low, law.high], dtype=torch.float64)
+    series = [centre - outwards, centre + outwards, law.low + inwards, law.high - inwards]
+    knots = torch.cat([law.landmarks, edges, *series]).clamp(law.low, law.high)
+    knots = knots[knots.isfinite()].unique()
+
+    # Far out, formulas overflow to NaN: keep to where a tail can hold any mass.
+    tail = (law.density(knots) * (knots - centre)).abs().nan_to_num(nan=0.0, posinf=0.0)
+    check_masses(tail, "the density's values")
+    if max(tail[0] * edges[0].isinf(), tail[-1] * edges[1].isinf()) > _ACCEPTABLE * tail.max():
+        raise InputError(
+            "the density does not decay towards infinity; give from_density finite bounds"
+        )
+    heavy = (tail > RESOLUTION * tail.max()).nonzero()
+    first = max(int(heavy[0]) - 1, 0) if edges[0].isinf() else 0
+    return knots[first : int(heavy[-1]) + 2 if edges[1].isinf() else None]
+
+
+def _refine(law: Law, knots: Tensor) -> Tensor:
+    """Split each panel until the spline predicts the mass below the split."""
+    left, right = knots[:-1], knots[1:]
+    masses = law.mass(left, right)
+    check_masses(masses, "the density's values")
+    while len(left):
+        split, mass = torch.lerp(left, right, _SPLIT), law.mass(left, right)
+        predicted = mass * _share(
+            (split - left) / (right - left), *law.end_slopes(left, right, mass)
+        )
+        error = (predicted - law.mass(left, split)).abs() / masses.sum()
+        rough = (error > _TOLERANCE) & (left < split) & (split < right)
+        if len(knots) > _MOST_PANELS:
+            if error.max() > _ACCEPTABLE:
+                raise SolveError(
+                    f"the density is too rough to tabulate (error {error.max():.1e} with "
+                    f"{len(knots)} panels); average it over cells and use from_cells"
+                )
+            break
+        knots = torch.cat([knots, split[rough]])
+        left, right = (
+            torch.cat([left[rough], split[rough]]),
+            torch.cat([split[rough], right[rough]]),
+        )
+    return knots.sort().values
+
+
+class Spline(nn.Module):
+    """The distribution function of `law` and its inverse, on `(n, 1)` points."""
+
+    knots: Tensor
+    slopes: Tensor
+
+    @torch.no_grad()
+    def __init__(self, law: Law):
+        super().__init__()
+        knots = _refine(law, _first_knots(law))
+        left, right = knots[:-1], knots[1:]
+        masses = law.mass(left, right)
+        unresolved = masses[right - left <= 16 * RESOLUTION * right.abs()].sum() / masses.sum()
+        if law.cdf is None and unresolved > _ACCEPTABLE:
+            raise SolveError(
+                "the density has a pole too strong to integrate in float64; "
+                "give a distribution that has a cdf"
+            )
+        self.table = CumulativeTable(masses[None])
+        self.register_buffer("knots", knots)
+        self.register_buffer("slopes", law.end_slopes(left, right, masses))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x[:, 0].clamp(self.knots[0], self.knots[-1])
+        panel = torch.bucketize(x.detach(), self.knots[1:-1], right=True)
+        left, right = self.knots[panel], self.knots[panel + 1]
+        share = _share((x - left) / (right - left), *self.slopes[:, panel])
+        return nudge(torch.lerp(*self.table.span(panel), share), 0, 1)[:, None]
+
+    def inverse(self, z: Tensor) -> Tensor:
+        level = nudge(z[:, 0], 0, 1 - RESOLUTION)
+        panel = self.table.find(0, level)
+        lower, upper = self.table.span(panel)
+        t = nudge(_position((level - lower) / (upper - lower), *self.slopes[:, panel]), 0, 1)
+        return torch.lerp(self.knots[panel], self.knots[panel + 1], t)[:, None]
