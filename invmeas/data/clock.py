@@ -65,7 +65,8 @@ def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Seri
     if not dated and (steps <= 0).all() and steps.any():
         raise InputError(
             f"The times run backwards, from {spelled(times[0])} to {spelled(times[-1])}. If they "
-            "are ages, negate them; if the newest row comes first, reverse the rows."
+            "are ages, negate them (time=-NAME for a file); if the newest row comes first, "
+            "reverse the rows."
         )
     order = np.argsort(times, kind="stable")
     values, ordered = values[order], times[order]

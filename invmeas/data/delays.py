@@ -11,6 +11,8 @@ from invmeas.data.series import Array, Series, counted, sampling, thin
 from invmeas.errors import InputError
 
 _MOST_DELAYS = 8
+_LAG_FACTORS = (1, 4 / 3, 2)  # of a quarter period, which opens a cycle widest; best first
+_LIBRARY, _QUERIES = 10_000, 600  # samples, which bound the cost
 
 
 def choose_embedding(
@@ -30,16 +32,37 @@ def choose_embedding(
             f"The samples are unevenly spaced and too far apart (typically {spacing:.4g}) to "
             "interpolate delayed values. Give every coordinate as a column, or set dimension=1."
         )
-    if lag is None:
-        steps, reason = _choose_lag(rhythm)
-        lag = steps * rhythm.step
-        notes.append(f"Chose a lag of {lag:.4g}, {reason}.")
-    elif even:
+    if lag is not None and even:
         lag = _whole_steps(lag, spacing, notes)
+    if dimension is not None and lag is not None:
+        return Embedding(int(dimension), float(lag), channels)
+
+    natural = rhythm.period / 4 if rhythm.period else rhythm.fall(0.7)
+    tried = [lag / rhythm.step] if lag else [natural * factor for factor in _LAG_FACTORS]
+    lags = list(dict.fromkeys(max(1, round(steps)) for steps in tried))
+    counts = [int(dimension)] if dimension else _plausible_dimensions(rhythm, natural)
+    # A longer lag stretches the window of many delays. In a plane it only folds the cycle flat.
+    choices = [(count, steps) for count in counts for steps in (lags if count > 2 else lags[:1])]
+    errors = _prediction_errors(rhythm, choices, round(4 * natural)) if channels == 1 else {}
+    count, steps = _simplest(errors, rhythm) if errors else choices[0]
+
     if dimension is None:
-        dimension, reason = _choose_dimension(rhythm, max(1, round(lag / rhythm.step)))
-        notes.append(f"Chose {counted(dimension, 'coordinate')}: {reason}.")
-    return Embedding(int(dimension), float(lag), channels) if dimension > 1 else None
+        evidence = "the record is too short to test more"
+        if errors:
+            evidence = (
+                f"analogue forecasts then err by {errors[count, steps]:.2g} of the variance, "
+                f"against {min(errors.values()):.2g} at best with up to {max(errors)[0]}"
+            )
+        notes.append(f"Chose {counted(count, 'coordinate')}: {evidence}.")
+    if count == 1:
+        return None
+    if lag is None:
+        lag = steps * rhythm.step
+        scale = "period" if rhythm.period else "memory"
+        notes.append(
+            f"Chose a lag of {lag:.4g}, for a {scale} of about {4 * natural * rhythm.step:.4g}."
+        )
+    return Embedding(count, float(lag), channels)
 
 
 def _check_request(channels: int, dimension: int | None, lag: float | None) -> None:
@@ -74,75 +97,66 @@ def _neighbour_correlation(series: Sequence[Series]) -> float:
     return float(1 - np.mean(np.diff(signal) ** 2) / (2 * signal.var())) if signal.var() else 0.0
 
 
-def _choose_lag(rhythm: Rhythm) -> tuple[int, str]:
-    """A quarter period opens a cycle widest, unless its spikes are narrower than that."""
-    if rhythm.period is None:
-        return rhythm.fall(0.7), "over which the autocorrelation falls by a third"
-    period = f"the period of {rhythm.period * rhythm.step:.4g}"
-    quarter = max(1, round(rhythm.period / 4))
-    if rhythm.fall(0) < quarter - 1:
-        return rhythm.fall(0), f"where the autocorrelation first vanishes within {period}"
-    return quarter, f"a quarter of {period}"
+def _plausible_dimensions(rhythm: Rhythm, lag: float) -> range:
+    """What the autocorrelation alone allows.
+
+    A signal that repeats itself traces a closed curve, which three coordinates always untangle.
+    A smooth one has inertia and needs two: doubling a short lag quadruples its mean squared
+    change, but at most doubles that of a scalar diffusion, with or without sensor noise.
+    """
+    half = max(1, round(lag / 2))
+    lags = [1, half, 2 * half, round(rhythm.period or 0)]
+    signal, short, double, recurrence = rhythm.correlation.take(lags, mode="clip")
+    if rhythm.period:
+        return range(2, 4 if recurrence > 0.85 * signal else _MOST_DELAYS + 1)
+    return range(2 if 1 - double > 2.5 * (1 - short) else 1, _MOST_DELAYS + 1)
 
 
-def _choose_dimension(rhythm: Rhythm, lag: int) -> tuple[int, str]:
-    """The fewest delays that predict about as well as any number of them.
+def _simplest(errors: dict[tuple[int, int], float], rhythm: Rhythm) -> tuple[int, int]:
+    """The first (delays, lag) that predicts about as well as the best.
 
     More delays always help a little, by averaging sensor noise. The fit models that noise itself,
-    so a gain of its size does not count.
+    so a gain of a few times its variance does not count.
     """
-    fewest = 2 if rhythm.period else 1
-    errors = _prediction_errors(rhythm, lag)
-    if len(errors) <= fewest:
-        return fewest, "the record is too short to test more"
-    best = errors.min()
-    good = errors <= 1.1 * best + 2 * min(_noise_variance(rhythm), best) + 0.002
-    dimension = fewest + int(np.argmax(good[fewest - 1 :]))
-    return dimension, (
-        f"held-out analogues miss {errors[dimension - 1]:.1%} of the variance, against "
-        f"{best:.1%} at best with up to {len(errors)}"
-    )
+    best = min(errors.values())
+    enough = 1.5 * best + 3 * min(_noise_variance(rhythm), best) + 0.01
+    return next(choice for choice, error in errors.items() if error <= enough)
 
 
-def _prediction_errors(rhythm: Rhythm, lag: int) -> Array:
-    """Mean squared error of nearest-neighbour forecasts from 1, 2, ... delays.
+def _prediction_errors(
+    rhythm: Rhythm, choices: Sequence[tuple[int, int]], horizon: int
+) -> dict[tuple[int, int], float]:
+    """Mean squared error of analogue forecasts up to `horizon`, for each (delays, lag) that fits.
 
-    Neighbours come from the other parity of long alternating blocks, so that a query never sees
-    its own stretch of the record (a Theiler window).
+    Neighbours within half the horizon of a query are barred (a Theiler window), since they share
+    its future without being evidence about it.
     """
     from scipy.spatial import KDTree  # slow to import
 
-    horizon = round(rhythm.period or 4 * lag)
-    leads = np.unique(np.ceil(horizon * np.array([0.25, 0.5, 0.75, 1])).astype(int))
-    for most in range(_MOST_DELAYS, 1, -1):
-        offsets = np.r_[-lag * np.arange(most), leads]
+    leads = np.ceil(horizon * np.array([0.25, 0.5, 0.75, 1])).astype(int)
+    errors = {}
+    for count, lag in choices:
+        offsets = np.r_[-lag * np.arange(count), leads]
         rows, position = _windows(rhythm.pieces, offsets)
-        if len(rows) >= max(30, 2 * np.ptp(offsets)):
-            break
-    else:
-        return np.empty(0)
-    past, future = rows[:, :most], rows[:, most:]
-    queries = thin(np.arange(len(rows)), 1000)
-    count = int(np.clip(len(rows) / horizon / 3, 3, 10))
-    theiler = max(1, horizon // 2)
-    errors = []
-    for dimension in range(1, most + 1):
-        tree = KDTree(past[:, :dimension], balanced_tree=False)
-        _, near = tree.query(
-            past[queries, :dimension], min(len(rows), count + min(2 * theiler, 30))
-        )
-        apart = np.abs(position[near] - position[queries, None]) > theiler
-        used = apart & (apart.cumsum(axis=1) <= count)
+        if len(rows) < max(30, 2 * np.ptp(offsets)):
+            continue
+        past, future = rows[:, :count], rows[:, count:]
+        queries = thin(np.arange(len(rows)), _QUERIES)
+        analogues = int(np.clip(len(rows) / horizon / 3, 3, 10))
+        searched = min(len(rows), analogues + min(horizon, 15))
+        _, near = KDTree(past, balanced_tree=False).query(past[queries], searched, eps=0.5)
+        apart = np.abs(position[near] - position[queries, None]) > horizon / 2
+        used = apart & (apart.cumsum(axis=1) <= analogues)
         forecast = np.einsum("qk,qkl->ql", used, future[near]) / used.sum(1).clip(1)[:, None]
-        errors.append(np.mean((forecast - future[queries]) ** 2))
-    return np.array(errors)
+        errors[count, lag] = float(np.mean((forecast - future[queries]) ** 2))
+    return errors
 
 
 def _windows(pieces: Sequence[Array], offsets: Array) -> tuple[Array, Array]:
     """The complete rows of samples at `offsets` from each position, and those positions."""
     margin = np.full(np.abs(offsets).max(), np.nan)
     signal = np.concatenate([margin, *(part for piece in pieces for part in (piece, margin))])
-    position = np.flatnonzero(np.isfinite(signal))
+    position = np.flatnonzero(np.isfinite(signal))[:_LIBRARY]
     rows = signal[position[:, None] + offsets]
     complete = np.isfinite(rows).all(axis=1)
     return rows[complete], position[complete]
@@ -150,4 +164,6 @@ def _windows(pieces: Sequence[Array], offsets: Array) -> tuple[Array, Array]:
 
 def _noise_variance(rhythm: Rhythm) -> float:
     """From fourth differences, which remove a smooth signal and have 70 times the variance."""
-    return float(np.nanmean(np.concatenate([np.diff(p, 4) for p in rhythm.pieces]) ** 2) / 70)
+    differences = np.concatenate([np.diff(piece, 4) for piece in rhythm.pieces])
+    differences = differences[np.isfinite(differences)]
+    return float(differences @ differences / (70 * max(1, len(differences))))

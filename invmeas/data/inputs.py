@@ -37,9 +37,14 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
     series, kinds, labels = [], set(), None
     for record, stamps in zip(records, clocks, strict=True):
         if hasattr(record, "iloc"):
-            from invmeas.data.columns import unpack_frame  # pandas is slow to import
+            from invmeas.data.selection import unpack_frame  # pandas is slow to import
 
-            record, stamps, labels = unpack_frame(record, stamps, labels, notes)
+            record, own, titles = unpack_frame(record, stamps is not None, notes)
+            stamps, labels = own if stamps is None else stamps, labels or titles
+            if sorted(titles) == sorted(labels):
+                record = record[:, [titles.index(label) for label in labels]]
+            elif len(titles) > 1:
+                raise InputError(f"The records differ in their columns: {labels} and {titles}.")
         values = _as_values(record)
         if stamps is None:
             series.append(Series(values, None))

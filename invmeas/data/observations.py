@@ -121,9 +121,8 @@ def prepare(
     report_drift(series, channels, notes)
     embedding = choose_embedding(series, dimension, lag, notes)
     quantum = digitiser_steps(series)
-    for name, step in zip(channels, quantum, strict=True):
-        if step:
-            notes.append(f"Dithered {name} within its resolution of {step:.4g}.")
+    if steps := [f"{step:.4g} for {name}" for name, step in zip(channels, quantum, strict=True) if step]:
+        notes.append(f"Dithered the values within their resolution: {', '.join(steps)}.")
 
     spacing, even = sampling(record.times for record in series)
     parts = [_complete_states(record, embedding) for record in dithered(series, quantum)]

@@ -51,7 +51,8 @@ class Rhythm:
         """For each lag, the sum of the products of samples that far apart, and their number."""
         sums = np.zeros((2, max(map(len, self.pieces))))
         for piece in self.pieces:
-            both = np.stack([np.nan_to_num(piece), np.isfinite(piece)])
+            # Clipped, or else the lag between two freak values would pass for a period.
+            both = np.stack([np.nan_to_num(piece).clip(-3, 3), np.isfinite(piece)])
             power = np.abs(np.fft.rfft(both, 2 ** (2 * len(piece)).bit_length())) ** 2
             sums[:, : len(piece)] += np.fft.irfft(power)[:, : len(piece)]
         return sums[0], np.maximum(sums[1].round(), 1)
@@ -60,7 +61,7 @@ class Rhythm:
     def correlation(self) -> Array:
         """The autocorrelation, over the first half of the lags there are."""
         products, pairs = self._products
-        return (products / pairs)[: len(pairs) // 2 + 2]
+        return (products / pairs)[: len(pairs) // 2 + 2] / (products[0] / pairs[0])
 
     def fall(self, share: float) -> int:
         """The first lag with that share of the correlation at lag 1, which is free of noise."""

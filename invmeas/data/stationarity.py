@@ -42,6 +42,7 @@ def _log_amplitudes(signal: Array, cycle: int) -> Array:
 
 def _settling(curves: Sequence[Array], least_range: float) -> Array:
     """For each curve, how many entries it takes to come into the range of all second halves."""
+    curves = [_detrended(curve) for curve in curves]
     settled = join([curve[len(curve) // 2 :] for curve in curves])
     if np.isfinite(settled).sum() < 3:
         return np.zeros(len(curves), int)
@@ -77,12 +78,31 @@ def report_drift(series: Sequence[Series], channels: Sequence[str], notes: list[
         column = column[np.isfinite(column)]
         if len(column) < _SHORTEST:
             continue
-        blocks = np.array_split(column, _BLOCKS)
         for what, statistic, least in [("mean", np.mean, 0.5), ("spread", np.std, 0.25)]:
-            curve = np.array([statistic(block) for block in blocks])
-            large = abs(curve[-1] - curve[0]) > least * column.std()
-            if large and abs(np.corrcoef(curve, np.arange(_BLOCKS))[0, 1]) > 0.9:
+            curve = statistic(_blocks(column), axis=1)
+            if abs(curve[-1] - curve[0]) > least * column.std() and _is_steady(curve):
                 notes.append(
                     f"The {what} of {name} drifts from {curve[0]:.6g} to {curve[-1]:.6g}, but the "
                     "fit assumes a stationary record. Remove the trend, or fit a steady part."
                 )
+
+
+def _blocks(values: Array) -> Array:
+    """The values as up to ten rows of equal length."""
+    count = min(_BLOCKS, len(values))
+    return values[len(values) % count :].reshape(count, -1)
+
+
+def _is_steady(curve: Array) -> bool:
+    """Whether a straight line explains the curve; a single jump, as between wells, falls short."""
+    ramp, centred = np.arange(len(curve)) - (len(curve) - 1) / 2, curve - curve.mean()
+    return bool((ramp @ centred) ** 2 > 0.81 * (ramp @ ramp) * (centred @ centred))
+
+
+def _detrended(curve: Array) -> Array:
+    """The curve less any steady trend of its second half. A drift never settles, so it stays in."""
+    known = thin(len(curve) // 2 + np.flatnonzero(np.isfinite(curve[len(curve) // 2 :])))
+    if len(known) < 6 or not _is_steady(levels := _blocks(curve[known]).mean(axis=1)):
+        return curve
+    slope = np.polyfit(_blocks(known).mean(axis=1), levels, 1)[0]
+    return curve - slope * (np.arange(len(curve)) - known.mean())

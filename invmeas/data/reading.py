@@ -1,0 +1,108 @@
+"""Files to recordings."""
+
+import glob
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from invmeas.data.cells import typed
+from invmeas.data.columns import named
+from invmeas.data.formats import load_table
+from invmeas.data.resampling import resampled
+from invmeas.data.selection import Name, Selection, listed
+from invmeas.data.series import Recording, Series, counted
+from invmeas.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def read(
+    path: PathLike | Sequence[PathLike],
+    columns: Name | Sequence[Name] | None = None,
+    time: Name | Sequence[Name] | None = None,
+    *,
+    where: Mapping[str, Any] | None = None,
+    group: Name | None = None,
+    resample: str | float | None = None,
+    skip: int = 0,
+    missing: Any = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    sheet: str | None = None,
+) -> Recording:
+    """Read delimited text, .npy, .npz, .mat, .json, .parquet or .xlsx.
+
+    Args:
+        path: a local file, a glob pattern or a list of them. Each file is a record.
+        columns: the signals, by name or by position from 0. By default, all evident ones.
+        time: the time column, or the columns that a date is split over. "-name" reads ages.
+        where: keep only the rows with these values, as in {"station": "A"}.
+        group: a column whose values tell records apart.
+        resample: average over bins, such as "7D" or "MS" for dates, or a width for numbers.
+        skip: how many samples to leave out at the start of each record.
+        missing: further words or numbers that mark a missing value.
+        decimal: "," or ".", where the file leaves it open.
+        dayfirst: whether 01/02/2024 is in February, where the file leaves it open.
+        sheet: the worksheet, where a workbook has several tables.
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal={decimal!r} must be '.' or ','.")
+    if not isinstance(skip, int) or skip < 0:
+        raise InputError(f"skip={skip!r} must be a number of samples, 0 or more.")
+    selection = Selection(listed(columns), time, dict(where or {}), group, dayfirst)
+    codes = [str(code) for code in listed(missing)]
+    records: list[Series] = []
+    notes: list[str] = []
+    for file in _files(path):
+        remarks: list[str] = []
+        try:
+            frame, mark = load_table(file, decimal, sheet, selection.wanted, remarks)
+            frame = _tidied(frame, mark, codes)
+            names, found = selection.records(frame, remarks)
+            found = [record[skip:] for record in found]
+            records += [resampled(record, resample) for record in found] if resample else found
+        except MemoryError:
+            raise
+        except Exception as error:  # each format's library has its own for a damaged file
+            reason = str(error).strip()
+            raise InputError(
+                f"{file}: {reason if isinstance(error, InputError) else f'cannot be read: {reason}'}"
+            ) from error
+        selection = replace(selection, columns=selection.columns or list(names))
+        notes += [f"{file.name}: {remark}" for remark in remarks]
+    if skip:
+        notes.append(f"Left out the first {counted(skip, 'sample')} of each record.")
+    if resample:
+        notes.append(f"Averaged over bins of {resample}, giving {sum(map(len, records)):,} rows.")
+    if len(records) == 1:
+        return Recording(records[0].values, records[0].times, names, tuple(notes))
+    clocks = [record.times for record in records]
+    times = None if all(clock is None for clock in clocks) else clocks
+    return Recording([record.values for record in records], times, names, tuple(notes))
+
+
+def _files(path: PathLike | Sequence[PathLike]) -> Iterator[Path]:
+    if not listed(path):
+        raise InputError("No file was given.")
+    for entry in listed(path):
+        file = Path(entry).expanduser()
+        matches = [file] if file.exists() else sorted(map(Path, glob.glob(str(file))))  # noqa: PTH207
+        if not matches:
+            hint = " Download it first: only local files are read." if "://" in str(entry) else ""
+            raise InputError(f"{entry}: there is no such file.{hint}")
+        if folders := [match for match in matches if not match.is_file()]:
+            raise InputError(f"{folders[0]} is not a file. For a folder, give a pattern: *.csv.")
+        yield from matches
+
+
+def _tidied(frame: pd.DataFrame, decimal: str, missing: list[str]) -> pd.DataFrame:
+    """Named and typed columns, without the empty ones that trailing separators leave."""
+    padding = [name for name in frame.columns if isinstance(name, int) and not frame[name].count()]
+    table = named(frame.drop(columns=padding))
+    table = pd.DataFrame({name: typed(table[name], decimal, missing) for name in table}, copy=False)
+    table.attrs = frame.attrs
+    return table

@@ -1,0 +1,177 @@
+"""From a table to records: the rows, signals and times to use."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from invmeas.data.cells import without_fill_values
+from invmeas.data.columns import find, named, record_label, require_numbers, signal_columns
+from invmeas.data.series import Array, Series, counted
+from invmeas.data.timing import Clock, find_clock
+from invmeas.errors import InputError
+
+Name = str | int
+
+_STEP_NAMES = {"increment", "dt", "tinterval"}
+_RATE_NAMES = {"fs", "samplerate", "sample_rate", "sampling_rate"}
+
+
+def listed(items: Any) -> list[Any]:
+    """An option that takes one value or several, as a list."""
+    if items is None:
+        return []
+    return [items] if isinstance(items, str | int | float | os.PathLike) else list(items)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows and columns that the user asked for."""
+
+    columns: list[Name]
+    time: Name | Sequence[Name] | None
+    where: dict[str, Any]
+    group: Name | None
+    dayfirst: bool | None
+
+    @property
+    def wanted(self) -> list[str]:
+        return [name for name in self.columns + listed(self.time) if isinstance(name, str)]
+
+    def records(
+        self, frame: pd.DataFrame, notes: list[str]
+    ) -> tuple[tuple[str, ...], list[Series]]:
+        """The names of the signals, and their records."""
+        for name, wanted in self.where.items():
+            frame = _rows_where(frame, find(frame, name), listed(wanted))
+        names = [find(frame, name) for name in self.columns]
+        label = (find(frame, self.group), True) if self.group is not None else record_label(frame)
+        taken = [label[0]] if label else []
+        rest = frame if self.time is not None else frame.drop(columns=names + taken)
+        rest = rest.loc[:, rest.count() > 0]
+        alone = not names and rest.shape[1] == 1 and self.time is None
+        clock = None if alone else find_clock(rest, self.time, self.dayfirst)
+        names = names or _evident_signals(
+            frame, taken + list(clock.columns if clock else ()), notes
+        )
+        values = np.column_stack([without_fill_values(require_numbers(frame[n])) for n in names])
+        if empty := [
+            n for n, column in zip(names, values.T, strict=True) if np.isnan(column).all()
+        ]:
+            raise InputError(f"column {empty[0]!r} has no values.")
+
+        times, source = _times(clock, frame, len(names), self.time is not None)
+        rows = np.ones(len(frame), bool) if times is None else ~pd.isna(times)
+        gaps = np.isnan(values[rows]).any(axis=1)
+        notes.append(
+            f"Read {', '.join(names)} {source}: {counted(int(rows.sum()), 'row')}, "
+            f"{int(gaps.sum()):,} with missing values, {int((~rows).sum()):,} dropped."
+        )
+        whole = Series(values, times)
+        parts = _groups(whole, frame, label, rows, notes) if label else [whole[rows]]
+        if clock and clock.forward:
+            parts = [part[::-1] if _newest_first(part) else part for part in parts]
+        return tuple(names), parts
+
+
+def unpack_frame(
+    table: pd.DataFrame | pd.Series, timed: bool, notes: list[str]
+) -> tuple[Array, Array | None, tuple[str, ...]]:
+    """The values, times and names in a user's own table. `timed` says that times came apart."""
+    frame = named(
+        table.to_frame("x" if table.name is None else table.name) if table.ndim == 1 else table
+    )
+    frame = frame.infer_objects()
+    if label := record_label(frame):
+        raise InputError(
+            f"Column {label[0]!r} tells several records apart. Pass them as a list: "
+            f"[part for _, part in frame.groupby({label[0]!r})]."
+        )
+    index = frame.index.to_series(name=str(frame.index.name or "index")).reset_index(drop=True)
+    clock = find_clock(frame, None, None) if frame.shape[1] > 1 else None
+    names = signal_columns(frame, clock.columns if clock else ())
+    if not names:
+        raise InputError(f"Found no column of numbers among {list(frame.columns)}.")
+    if unused := [name for name in frame if name not in names]:
+        notes.append(f"Took {', '.join(names)} for the signals, and not {', '.join(unused)}.")
+    values = np.column_stack(
+        [require_numbers(frame[name]).to_numpy(float, na_value=np.nan) for name in names]
+    )
+    if not timed and not isinstance(frame.index, pd.RangeIndex | pd.MultiIndex):
+        if clock is None or clock.counts_rows or index.dtype.kind == "M":
+            clock = find_clock(index.to_frame(), None, None)
+    times, _ = _times(None if timed else clock, pd.DataFrame(), len(names), asked=False)
+    return values, times, tuple(names)
+
+
+def _rows_where(frame: pd.DataFrame, name: str, wanted: list[Any]) -> pd.DataFrame:
+    column = frame[name]
+    numbers = pd.to_numeric(pd.Series(wanted, dtype=object), errors="coerce").dropna()
+    chosen = column.isin(numbers if column.dtype.kind in "iuf" else list(map(str, wanted)))
+    if not chosen.any():
+        present = column.dropna().unique()[:20].tolist()
+        raise InputError(f"no row has {name} in {wanted}; its values include {present}.")
+    return frame[chosen]
+
+
+def _evident_signals(frame: pd.DataFrame, taken: list[str], notes: list[str]) -> list[str]:
+    """All columns that can be states, unless some look like flags or sparse extras."""
+    names = signal_columns(frame, taken)
+    names = [name for name in names if frame[name].min() != frame[name].max()] or names
+    if not names:
+        raise InputError(f"found no column of samples among {list(frame.columns)}.")
+    sample = frame[names].iloc[:: max(1, len(frame) // 5000)]
+    doubtful = [n for n in names if sample[n].value_counts(dropna=False).iloc[0] > len(sample) / 2]
+    if len(names) > 1 and doubtful:
+        raise InputError(
+            f"not every column looks like a signal ({doubtful[0]!r} mostly has one value or "
+            f"none); set columns= to some of {names}."
+        )
+    if unused := [name for name in frame if name not in names + taken and frame[name].count()]:
+        notes.append(f"Left out {', '.join(unused)}: text, constants or counters.")
+    return names
+
+
+def _times(
+    clock: Clock | None, frame: pd.DataFrame, signals: int, asked: bool
+) -> tuple[Array | None, str]:
+    """The rows' times, and the words that say where they are from."""
+    settings = {name.lower(): value for name, value in frame.attrs.items() if value > 0}
+    steps = [settings[name] for name in _STEP_NAMES & settings.keys()]
+    steps += [1 / settings[name] for name in _RATE_NAMES & settings.keys()]
+    if steps and (clock is None or clock.counts_rows):
+        counts = clock.times if clock else np.arange(len(frame))
+        return steps[0] * counts, f"at the file's time step of {steps[0]:g}"
+    if clock is None:
+        return None, "without times"
+    if clock.counts_rows and signals > 1 and not asked:
+        return None, f"without times (if the rows are in order, set time={clock.columns[0]})"
+    return clock.times, f"against {', '.join(clock.columns)}"
+
+
+def _groups(
+    whole: Series, frame: pd.DataFrame, label: tuple[str, bool], rows: Array, notes: list[str]
+) -> list[Series]:
+    """One record for each value of the label that has any data."""
+    name, one_system = label
+    groups = frame.groupby(name, sort=False, dropna=False, observed=True).indices
+    parts = {key: whole[members[rows[members]]] for key, members in groups.items()}
+    parts = {key: part for key, part in parts.items() if np.isfinite(part.values).all(axis=1).any()}
+    keys = [str(key) for key in parts]
+    if not parts:
+        raise InputError(f"no {name} has values in all of these columns; set columns=.")
+    if len(parts) > 1 and not one_system:
+        raise InputError(
+            f"column {name!r} tells apart {len(parts)} sources, {keys[:10]}. Choose one with "
+            f"where={{{name}: {keys[0]}}}, or set group={name} if all measure the same system."
+        )
+    notes.append(f"Split by {name} into {counted(len(parts), 'record')}: {', '.join(keys[:10])}.")
+    return list(parts.values())
+
+
+def _newest_first(record: Series) -> bool:
+    times = record.times
+    return times is not None and len(times) > 1 and bool((times[1:] < times[:-1]).all())
