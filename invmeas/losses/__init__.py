@@ -1,0 +1,28 @@
+"""Distances between measures, and the objectives that a stage adds up."""
+
+from invmeas.losses.density import Density
+from invmeas.losses.distances import DISTANCES
+from invmeas.losses.evidence import Evidence
+from invmeas.losses.objective import Objective, Prior, Regression
+from invmeas.losses.stationarity import Stationarity
+from invmeas.losses.transitions import Transitions
+
+#: The names that a recipe uses.
+OBJECTIVES: dict[str, type[Objective]] = {
+    "prior": Prior,
+    "density": Density,
+    "stationarity": Stationarity,
+    "transitions": Transitions,
+}
+
+__all__ = [
+    "DISTANCES",
+    "OBJECTIVES",
+    "Density",
+    "Evidence",
+    "Objective",
+    "Prior",
+    "Regression",
+    "Stationarity",
+    "Transitions",
+]

@@ -1,0 +1,115 @@
+"""The distance between the data's occupation measure and the model's steady state on a mesh."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool3d
+
+from invmeas.errors import InputError
+from invmeas.fokker_planck import Grid, Mesh, SteadyState, Voronoi, edge_rates, steady_state
+from invmeas.losses.distances import DISTANCES
+from invmeas.losses.evidence import Evidence
+from invmeas.losses.objective import Objective
+from invmeas.velocity import Dynamics
+
+MESHES = ("box", "voronoi")
+
+
+class Density(Objective):
+    """`trust` times the distance from the steady state to the data's histogram.
+
+    `cells` are those along each axis, for 1, 2 and 3 dimensions. Both measures are blurred by
+    `smoothing` cells, and the model's by the sensor's noise too. `trust` is the number of samples
+    that the term is worth at most: a mesh adds diffusion of its own, so beyond that it would teach
+    the model its bias. `teleport` is a rate at the model's own pace.
+    """
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        evidence: Evidence,
+        *,
+        cells: list[int],
+        trust: float,
+        smoothing: float,
+        scheme: str,
+        teleport: float,
+        distance: str = "kl",
+        mesh: str = "box",
+    ) -> None:
+        super().__init__(dynamics, evidence)
+        self.scheme, self.teleport, self.distance = scheme, teleport, DISTANCES[distance]()
+        self.gauss_newton = self.distance.gauss_newton
+        count = cells[evidence.dimension - 1]
+        self.mesh = _mesh(mesh, dynamics, evidence, count)
+        self.blur = smoothing * self.mesh.bounds.diff()[:, 0] / count
+        histogram = self.mesh.histogram(evidence.states, evidence.weights)
+        self.target = self.mesh.blur(histogram, self.blur) if smoothing else histogram
+        self.weight = min(trust, len(evidence.states))
+        if self.gauss_newton:
+            # The distances differ in scale. This makes each as curved as Kullback-Leibler's.
+            metric = self.distance.curvature(self.target, self.target, self.mesh)
+            self.weight /= float(metric @ self.target.square())
+
+    @staticmethod
+    def suits(evidence: Evidence) -> bool:
+        return evidence.dimension <= 3
+
+    def loss(self) -> Tensor:
+        return self.weight * self.distance(self.mass(), self.target, self.mesh)
+
+    def mass(self) -> Tensor:
+        """The model's steady state, as the sensor and the smoothing would show it."""
+        rates = self._rates(self._speed())
+        return self._seen(steady_state(self.mesh, rates, self._teleport()))
+
+    def curvature(self) -> Tensor:
+        dynamics, mesh, speed = self.dynamics, self.mesh, self._speed()
+        rates = self._rates(speed)
+        state = SteadyState(mesh, rates, self._teleport())
+        nudge = 1e-6 * float(dynamics.rate)
+        by_speed = state.flux(self._rates(speed + nudge) - rates) / nudge
+        normals = (by_speed[:, None] * mesh.normals)[:, None, None]
+        by_drift = dynamics.pullback(mesh.faces[:, None], normals)[:, 0]
+        by_noise = dynamics.noise_slopes(lambda: state.flux(self._rates(speed)))
+        slopes = self._seen(state.response(dynamics.join(by_drift, by_noise)))
+        metric = self.distance.curvature(self._seen(state.mass), self.target, mesh)
+        return self.weight * slopes.T @ (metric[:, None] * slopes)
+
+    def _speed(self) -> Tensor:
+        return (self.dynamics.drift(self.mesh.faces) * self.mesh.normals).sum(1)
+
+    def _rates(self, speed: Tensor) -> Tensor:
+        return edge_rates(self.mesh, speed, diffusion_on(self.dynamics), self.scheme)
+
+    def _teleport(self) -> float:
+        return self.teleport * float(self.dynamics.rate.detach())
+
+    def _seen(self, mass: Tensor) -> Tensor:
+        width = (self.blur.square() + self.dynamics.sensor().detach()).sqrt()
+        return self.mesh.blur(mass, width) if width.any() else mass
+
+
+def diffusion_on(dynamics: Dynamics) -> Any:
+    """The diffusion in the form that a mesh takes: a matrix, or a function of the state."""
+    if dynamics.diffusion.form == "state":
+        return dynamics.diffusion_at
+    return dynamics.diffusion_at(dynamics.centre[None])
+
+
+def _mesh(kind: str, dynamics: Dynamics, evidence: Evidence, cells: int) -> Mesh:
+    """A box, which in three dimensions is trimmed to the data, or as many Voronoi cells."""
+    if kind not in MESHES:
+        raise InputError(f"unknown mesh {kind!r}; the meshes are {', '.join(MESHES)}")
+    dimension, device = evidence.dimension, evidence.states.device
+    sheared = dimension > 1 and dynamics.diffusion.form not in ("scalar", "diagonal")
+    grid = Grid(dynamics.layout.bounds, (cells,) * dimension, diagonals=sheared).to(device)
+    occupied = grid.histogram(evidence.states) > 0
+    if kind == "voronoi":
+        points = evidence.draw(20_000)
+        spread = points + 2 * grid.widths * torch.randn(points.shape, generator=evidence.generator()).to(points)
+        return Voronoi.from_samples(spread.cpu(), max(30, int(occupied.sum())), evidence.seed).to(device)
+    if dimension < 3:
+        return grid
+    return grid.trimmed(max_pool3d(occupied.view(1, *grid.shape).double(), 3, 1, 1).flatten() > 0)

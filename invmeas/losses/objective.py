@@ -1,0 +1,91 @@
+"""What an objective is, and the two that need no data: the prior and plain regression."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from invmeas.losses.evidence import Evidence
+from invmeas.velocity import Dynamics, flatten
+
+
+class Objective(ABC):
+    """One term of a stage's loss, scaled as a negative log-likelihood so that terms add up."""
+
+    #: Whether `curvature` exists.
+    gauss_newton = True
+    #: Whether it compares states across time, which needs the model's clock to be about right.
+    needs_clock = False
+
+    def __init__(self, dynamics: Dynamics, evidence: Evidence) -> None:
+        self.dynamics, self.evidence = dynamics, evidence
+
+    @staticmethod
+    def suits(evidence: Evidence) -> bool:
+        """Whether it can be built on these data at all."""
+        return True
+
+    def refresh(self) -> None:  # noqa: B027
+        """Update, between steps, whatever `loss` holds fixed during one."""
+
+    @abstractmethod
+    def loss(self) -> Tensor:
+        """A differentiable scalar. Calling it changes nothing."""
+
+    @abstractmethod
+    def curvature(self) -> Tensor:
+        """The Gauss-Newton matrix of `loss` over all the parameters. Called without gradients."""
+
+    def _padded(self, drift_block: Tensor) -> Tensor:
+        """A matrix over the drift's parameters as one over all."""
+        missing = len(flatten(self.dynamics)) - len(drift_block)
+        return torch.nn.functional.pad(drift_block, (0, missing, 0, missing))
+
+
+class Prior(Objective):
+    """The velocity's own prior, and with `gauge` a spring that holds a standardised one's speed.
+
+    The spring costs nothing, as the rate is free. Without it the parameters would drift along the
+    scaling that no density can see.
+    """
+
+    def __init__(self, dynamics: Dynamics, evidence: Evidence, *, gauge: float = 1e3) -> None:
+        super().__init__(dynamics, evidence)
+        self.points = evidence.draw(500)
+        self.gauge = gauge * dynamics.velocity.standardised
+        self.rest = self._log_speed().detach() if self.gauge else 0.0
+
+    def loss(self) -> Tensor:
+        spring = self.gauge * (self._log_speed() - self.rest) ** 2 / 2 if self.gauge else 0.0
+        return self.dynamics.velocity.penalty() + spring
+
+    def curvature(self) -> Tensor:
+        velocity = self.dynamics.velocity
+        matrix = velocity.precision().diag()
+        if self.gauge:
+            field = velocity(self.points)
+            slope = velocity.pullback(self.points[None], field[None, None] / field.square().sum())
+            matrix += self.gauge * slope[0].T @ slope[0]
+        return self._padded(torch.nn.functional.pad(matrix, (1, 0, 1, 0)))
+
+    def _log_speed(self) -> Tensor:
+        return self.dynamics.velocity(self.points).square().mean().log() / 2
+
+
+class Regression(Objective):
+    """Least squares between the drift and `target` velocities (n, d) at `points`."""
+
+    def __init__(
+        self, dynamics: Dynamics, evidence: Evidence, points: Tensor, target: Tensor
+    ) -> None:
+        super().__init__(dynamics, evidence)
+        self.points, self.target = points, target
+        self.weight = 3 / target.square().mean()
+
+    def loss(self) -> Tensor:
+        misfit = (self.dynamics.drift(self.points) - self.target)[:, self.dynamics.learned]
+        return self.weight * misfit.square().sum() / 2
+
+    def curvature(self) -> Tensor:
+        slopes = self.dynamics.slopes(self.points).flatten(0, 1)
+        return self._padded(self.weight * slopes.T @ slopes)

@@ -1,0 +1,163 @@
+"""The likelihood of each timed sample, given the ones before it."""
+
+import torch
+from torch import Tensor
+
+from invmeas.losses.evidence import Evidence
+from invmeas.losses.kalman import Filtered, Flow, Windows, kalman
+from invmeas.losses.objective import Objective
+from invmeas.sde import advance, normal_like, steps_for
+from invmeas.velocity import Dynamics, flatten
+
+WINDOW = 8  # gaps in a window
+TAILS = 8.0  # degrees of freedom of the innovations' Student law
+MOST_STEPS = 240
+
+
+class Transitions(Objective):
+    """A Student likelihood of the Kalman filter's innovations, over windows of the record.
+
+    The filter separates the sensor's noise from the forcing, and integrates the model across
+    each gap, however long. A dense record is thinned to a `lead` in units of its memory. With
+    `beyond_window`, delay coordinates are thinned until no two states share a sample, as they would
+    otherwise predict each other through their noise. At most `budget` gaps are used, so neither time
+    nor memory grows with the record.
+
+    The filter's Gaussian picture is biased where paths spread far within a gap. `debias` runs it on
+    records simulated from the model too, and subtracts the gradient that it has there.
+    """
+
+    needs_clock = True
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        evidence: Evidence,
+        *,
+        lead: float,
+        budget: int,
+        beyond_window: float = 0,
+        debias: bool = False,
+    ) -> None:
+        super().__init__(dynamics, evidence)
+        self.debias, self.probes = debias, evidence.draw(1000)
+        stride = max(1, round(lead * evidence.memory), round(beyond_window * sum(evidence.delays)))
+        while not len(windows := Windows.cut(evidence, stride, WINDOW, budget // WINDOW)):
+            stride //= 2
+        # Long gaps, many coordinates and wide networks each cost more, and so get fewer windows.
+        cost = self._steps(windows) * (evidence.dimension**2 + 10 + dynamics.velocity.work)
+        self.windows = windows[: max(100, 1000 * budget // (WINDOW * cost))]
+        self.anchors: Tensor | None = None
+        # Thinned windows overlap in time, and all of them together hold only one record's worth.
+        self.weight = min(1.0, len(evidence.states) / (stride * self.windows.gaps.numel()))
+        self.consistency = _consistency(evidence.dimension)
+        self.bias = torch.zeros_like(flatten(dynamics).detach())
+
+    @staticmethod
+    def suits(evidence: Evidence) -> bool:
+        return evidence.timed
+
+    def refresh(self) -> None:
+        self.steps = self._steps(self.windows)
+        if self.anchors is not None:
+            with torch.no_grad():
+                self.anchors = self._filter(self.windows, self.flow).starts
+        self.flow = self._linearise(self.windows, self.anchors)
+        self.anchors = self.flow.nodes[:, :, 0]
+        if self.debias:
+            self.bias = sum(map(self._gradient, self._simulated())) / 2
+
+    def loss(self) -> Tensor:
+        tilt = self.bias @ (flatten(self.dynamics) - self.flow.parameters)
+        return self._misfit(self.windows, self.flow) - tilt
+
+    def curvature(self) -> Tensor:
+        dynamics, size = self.dynamics, self.dynamics.drift_size
+        some = slice(max(400, 16 * size // (WINDOW * self.evidence.dimension)))
+        windows, flow = self.windows[some], self.flow[some]
+        filtered = self._filter(windows, flow)
+        whiten = self._whitening(windows, filtered)
+        slopes = flow.sensitivities(dynamics)
+        for gap in range(1, WINDOW):  # the last prediction lives on in the state's estimate
+            kept = slopes[:, gap - 1] - filtered.gains[:, gap - 1] @ slopes[:, gap - 1]
+            slopes[:, gap] += flow.carriers[:, gap, :, 0] @ kept
+        slopes = (whiten @ slopes).flatten(0, 2)
+        matrix = self._padded(slopes.T @ slopes / len(windows))
+
+        few = slice(60)
+        windows, flow, whiten = windows[few], flow[few], whiten[few]
+
+        def whitened() -> Tensor:
+            filtered = kalman(dynamics, windows, flow, flow.nodes[:, :, -1])
+            spread = whiten @ filtered.covariances @ whiten.mT / 2**0.5
+            return torch.cat([spread, whiten @ filtered.innovations[..., None]], -1).flatten()
+
+        slopes = dynamics.noise_slopes(whitened)
+        noise = [0, *range(size, len(matrix))]
+        matrix[torch.tensor(noise)[:, None], noise] += slopes.T @ slopes / len(windows)
+        return self.weight * len(self.windows) * matrix
+
+    def _steps(self, windows: Windows) -> int:
+        steps = steps_for(float(windows.gaps.max()), self.dynamics.time_step(self.probes))
+        return min(steps + steps % 2, MOST_STEPS)
+
+    @torch.no_grad()
+    def _linearise(self, windows: Windows, anchors: Tensor | None = None) -> Flow:
+        """The flow from `anchors`, or else from the best estimates of the states."""
+        observed = windows.observed[:, :-1]
+        start = observed if anchors is None else anchors
+        flow = Flow.run(self.dynamics, start, windows.gaps, self.steps)
+        if anchors is None and self.dynamics.sensor().max() > 1e-4:
+            return self._linearise(windows, self._filter(windows, flow).starts)
+        return flow
+
+    def _filter(self, windows: Windows, flow: Flow) -> Filtered:
+        return kalman(self.dynamics, windows, flow, flow.ends(self.dynamics, windows.gaps))
+
+    def _misfit(self, windows: Windows, flow: Flow) -> Tensor:
+        filtered = self._filter(windows, flow)
+        surprise = (TAILS + self.evidence.dimension) * (_distances(filtered) / TAILS).log1p()
+        terms = self.consistency * surprise + filtered.covariances.slogdet().logabsdet
+        return self.weight * terms[windows.gaps > 0].sum() / 2
+
+    def _whitening(self, windows: Windows, filtered: Filtered) -> Tensor:
+        """Matrices (W, L, d, d) that make the innovations standard, and discount the outlying."""
+        trust = (TAILS + self.evidence.dimension) / (TAILS + _distances(filtered))
+        scale = ((windows.gaps > 0) * trust.clamp(max=1)).sqrt()
+        root = torch.linalg.cholesky_ex(filtered.precisions).L.mT.nan_to_num(0, 0, 0)
+        return scale[..., None, None] * root
+
+    def _gradient(self, windows: Windows) -> Tensor:
+        with torch.enable_grad():
+            return self.dynamics.gradient(self._misfit(windows, self._linearise(windows)))
+
+    @torch.no_grad()
+    def _simulated(self) -> list[Windows]:
+        """Two records like the data's from the model, with opposite noise so that most cancels."""
+        dynamics, gaps = self.dynamics, self.windows.gaps
+        generator = self.evidence.generator()
+
+        def mirrored(like: Tensor, generator: torch.Generator) -> Tensor:
+            half = normal_like(like[: len(gaps)], generator)
+            return torch.cat([half, -half])
+
+        noise, spread = dynamics.noise(generator, mirrored), dynamics.sensor().sqrt()
+        step, state = float(gaps.max()) / self.steps, self.flow.nodes[:, -1, 0].repeat(2, 1)
+        observed = [state + spread * mirrored(state, generator)]
+        for gap in gaps.repeat(2, 1).T:
+            state = advance(dynamics.drift, state, gap[:, None], step, noise)
+            observed.append(state + spread * mirrored(state, generator))
+        return [Windows(half, gaps) for half in torch.stack(observed, 1).chunk(2)]
+
+
+def _distances(filtered: Filtered) -> Tensor:
+    """The innovations' squared Mahalanobis lengths, (W, L)."""
+    innovations = filtered.innovations
+    return (innovations * (filtered.precisions @ innovations[..., None])[..., 0]).sum(-1)
+
+
+def _consistency(dimension: int) -> float:
+    """The factor on Student's loss that makes it find the true covariance of Gaussian data."""
+    lengths = torch.linspace(0.005, 12, 1200, dtype=torch.float64)
+    chi = ((dimension - 1) * lengths.log() - lengths.square() / 2).softmax(0)
+    return dimension / float(chi @ ((TAILS + dimension) / (1 + TAILS / lengths.square())))

@@ -1,0 +1,99 @@
+"""Users' formulas, parsed as arithmetic and never executed."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from invmeas.errors import InputError
+
+Values = Mapping[str, Tensor]
+Evaluator = Callable[[Values], Tensor]
+
+LONGEST = 1000
+_FUNCTIONS = {
+    name: getattr(torch, name)
+    for name in "abs atan cos cosh exp log sign sin sinh sqrt tan tanh".split()  # noqa: SIM905
+}
+_OPERATORS: dict[type, Callable[..., Tensor]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+
+
+def coordinate_names(columns: Sequence[str]) -> dict[str, int]:
+    """The axis that each name stands for: x, y, z, or x0, x1, ..., or a column's own name."""
+    axes = range(len(columns))
+    aliases = dict(zip("xyz", axes, strict=False)) | {f"x{axis}": axis for axis in axes}
+    return aliases | {name: axis for axis, name in enumerate(columns) if name.isidentifier()}
+
+
+class Formulas:
+    """Several formulas in the same coordinates and named parameters."""
+
+    def __init__(
+        self, texts: Sequence[str], columns: Sequence[str], parameters: Collection[str] = ()
+    ) -> None:
+        self.axes = coordinate_names(columns)
+        if clashes := sorted(self.axes.keys() & parameters):
+            raise InputError(f"{clashes[0]!r} names both a coordinate and a parameter")
+        self.evaluators = [parse(text, [*self.axes, *parameters]) for text in texts]
+
+    def __call__(self, points: Tensor, parameters: Values | None = None) -> Tensor:
+        """The formulas at points (n, d), as (n, len(texts))."""
+        columns = points.unbind(1)
+        values = {name: columns[axis] for name, axis in self.axes.items()} | dict(parameters or {})
+        results = [evaluate(values).to(points).expand(len(points)) for evaluate in self.evaluators]
+        return torch.stack(results, 1)
+
+
+def parse(text: str, names: Collection[str]) -> Evaluator:
+    """A function from the names' values to the formula's. `^` is a power, as `**` is."""
+    text = str(text).strip()
+    if len(text) > LONGEST:
+        raise InputError(f"a formula has at most {LONGEST} characters, and one has {len(text)}")
+
+    def apply(function: Callable[..., Tensor], *operands: ast.expr) -> Evaluator:
+        parts = [visit(operand) for operand in operands]
+        return lambda values: function(*[part(values) for part in parts])
+
+    def constant(number: float) -> Evaluator:
+        value = torch.tensor(float(number), dtype=torch.float64)
+        return lambda _: value
+
+    def visit(node: ast.expr) -> Evaluator:
+        match node:
+            case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+                return constant(number)
+            case ast.Name(name) if name in names:
+                return operator.itemgetter(name)
+            case ast.Name("pi"):
+                return constant(math.pi)
+            case ast.Name(name):
+                known = ", ".join(names)
+                raise InputError(f"the formula {text!r} uses {name!r}; the names are {known}")
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return apply(_OPERATORS[type(op)], left, right)
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return apply(_OPERATORS[type(op)], operand)
+            case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
+                return apply(_FUNCTIONS[name], argument)
+        raise InputError(
+            f"the formula {text!r} holds {ast.unparse(node)!r}, which is not arithmetic; it may "
+            f"use numbers, + - * / ^, pi and the functions {', '.join(_FUNCTIONS)}"
+        )
+
+    try:
+        return visit(ast.parse(text.replace("^", "**"), mode="eval").body)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        raise InputError(f"cannot read the formula {text!r} as arithmetic: {error}") from None
