@@ -3,20 +3,102 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from invmeas.arrays import as_tensor, in_kind
+from invmeas.errors import InputError
+from invmeas.fokker_planck.evolution import evolve
 from invmeas.fokker_planck.mesh import Mesh
-from invmeas.fokker_planck.rates import edge_rates
+from invmeas.fokker_planck.rates import diffusion_matrices, edge_rates
 from invmeas.fokker_planck.steady import steady_state
+
+Field = Callable[[Tensor], Tensor]
 
 
 def stationary_density(
     grid: Mesh,
-    velocity: Callable[[Tensor], Tensor],
+    velocity: Field,
     diffusion: Any,
     scheme: str = "upwind",
     teleport: float | None = None,
 ) -> Tensor:
-    """The long-run mass of each cell."""
-    speed = (velocity(grid.faces) * grid.normals).sum(-1)
-    return steady_state(grid, edge_rates(grid, speed, diffusion, scheme), teleport).view(grid.shape)
+    """The long-run mass of each cell under `dX = v(X) dt + sqrt(2 D) dW`, in the grid's shape.
+
+    The masses sum to one, and are differentiable in the velocity's parameters and the diffusion.
+
+    velocity: from float64 points (n, d) to (n, d). It is read at the cells' faces.
+    diffusion: a number, one for each axis, a matrix, or a function from points to (n, d, d).
+    scheme: "upwind", of first order, or "central", of second.
+    teleport: the rate of restarts in a random cell, which makes the steady state unique. The
+        default is 1e-12 of the rate at which mass crosses the grid.
+    """
+    return steady_state(*_chain(grid, velocity, diffusion, scheme), teleport).view(grid.shape)
+
+
+def generator(grid: Mesh, velocity: Field, diffusion: Any, scheme: str = "upwind") -> Tensor:
+    """The sparse (N, N) matrix K of `d mass / dt = K mass`, for flattened masses.
+
+    Its columns sum to zero, or on a trimmed grid to minus the rate of leaving it.
+    """
+    mesh, rates = _chain(grid, velocity, diffusion, scheme)
+    origins, ends = mesh.edges.flatten(), mesh.edges.flip(0).flatten()
+    places = torch.stack([torch.cat([ends, origins]), origins.repeat(2)])
+    values = torch.cat([rates.index_fill(1, mesh.exits, 0), -rates]).flatten()
+    size = (mesh.size, mesh.size)
+    return torch.sparse_coo_tensor(places, values, size, check_invariants=False).coalesce()
+
+
+@torch.no_grad()
+def evolve_density(
+    grid: Mesh, velocity: Field, diffusion: Any, mass: Any, times: Any, scheme: str = "upwind"
+) -> Any:
+    """The masses (len(times), *grid.shape) that `mass` at time zero turns into.
+
+    They are never negative and keep their sum. They come in the kind of `mass`, with no gradient.
+    """
+    start, times = as_tensor(mass, grid.centres.device), as_tensor(times)
+    if start.shape not in (grid.shape, (grid.size,)):
+        raise InputError(f"mass must have the grid's shape {grid.shape}, not {tuple(start.shape)}.")
+    total = start.sum()
+    if not (start.min() >= 0 and 0 < total < torch.inf):
+        raise InputError("mass must be finite, nowhere negative and somewhere positive.")
+    if times.ndim != 1 or not len(times) or not (times.isfinite() & (times >= 0)).all():
+        raise InputError(
+            f"times must be a list of finite times from zero on, not {times.tolist()}."
+        )
+    rising, order = times.unique(return_inverse=True)
+    masses = evolve(*_chain(grid, velocity, diffusion, scheme), start.flatten() / total, rising)
+    return in_kind(total * torch.stack(list(masses))[order].view(-1, *grid.shape), mass)
+
+
+def _chain(grid: Mesh, velocity: Field, diffusion: Any, scheme: str) -> tuple[Mesh, Tensor]:
+    """The cells of `grid` with the edges that this diffusion needs, and the rates along them."""
+    matrices = diffusion_matrices(grid, diffusion)
+    _check_diffusion(matrices.detach())
+    # Off-diagonal entries that are being learned need their edges even while they are zero.
+    learned = matrices.requires_grad and (callable(diffusion) or diffusion.ndim == 2)
+    mesh = grid.suited_to(matrices.detach(), full=learned or bool(matrices.triu(1).any()))
+    field = as_tensor(velocity(mesh.faces), mesh.faces.device)
+    if field.shape != mesh.faces.shape:
+        raise InputError(
+            f"velocity must return the shape of its points, {tuple(mesh.faces.shape)}, "
+            f"not {tuple(field.shape)}."
+        )
+    speed = (field * mesh.normals) @ field.new_ones(mesh.dimension)
+    if not speed.detach().sum().isfinite():
+        where = mesh.faces[speed.detach().abs().nan_to_num(torch.inf).argmax()].tolist()
+        raise InputError(f"velocity is not finite at {where}. Narrow the bounds or mend the field.")
+    return mesh, edge_rates(mesh, speed, diffusion, scheme)
+
+
+def _check_diffusion(matrices: Tensor) -> None:
+    slack = 1e-6 * matrices.abs().amax((1, 2))  # matrices may have been built in float32
+    valid = (matrices - matrices.mT).abs().amax((1, 2)) <= slack
+    if valid.all():
+        valid = torch.linalg.eigvalsh(matrices)[:, 0] >= -slack
+    if not valid.all():
+        raise InputError(
+            "diffusion must be finite, symmetric and nowhere negative, not "
+            f"{matrices[~valid][0].tolist()}."
+        )

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
 from invmeas.errors import InputError
+from invmeas.fokker_planck.memory import require_memory
 from invmeas.fokker_planck.mesh import Mesh, checked_bounds
+from invmeas.fokker_planck.stencils import Axes, Diagonals, Selling
 
 
 class Grid(Mesh):
@@ -23,33 +25,51 @@ class Grid(Mesh):
 
     def __init__(self, bounds: Any, shape: Sequence[int], *, diagonals: bool = False) -> None:
         self.bounds = checked_bounds(bounds)
-        self.shape = tuple(int(n) for n in shape)
-        self.diagonals = diagonals
-        device, dimension = self.bounds.device, len(self.bounds)
+        counts = np.atleast_1d(shape)
+        if counts.shape != (len(self.bounds),) or not ((counts >= 1) & (counts % 1 == 0)).all():
+            raise InputError(
+                f"shape must be {len(self.bounds)} positive whole numbers, one for each pair of "
+                f"bounds, not {shape}."
+            )
+        self.shape = tuple(int(count) for count in counts)
+        require_memory(self.shape, len(self.shape), oblique=diagonals)
         low, high = self.bounds.T
         self.widths = (high - low) / low.new_tensor(self.shape)
-        lattice = torch.ones(self.shape, device=device).nonzero()
-        self.centres = low + (lattice.double() + 0.5) * self.widths
-        self.volumes = self.widths.prod().expand(len(lattice))
-
-        axes = torch.eye(dimension, dtype=torch.long, device=device)
-        corners = [a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1)]
-        self._steps = torch.stack([*axes, *corners]) if diagonals else axes
-        ends = lattice + self._steps[:, None]
-        self._kinds, left = ((ends >= 0) & (ends < ends.new_tensor(self.shape))).all(2).nonzero().T
-        steps = self._steps[self._kinds]
-        self.edges = torch.stack([left, self._flat(lattice[left] + steps)])
-        self.faces = self.centres[left] + steps * self.widths / 2
-        self.normals = (steps * (self._kinds < dimension)[:, None]).double()
-        self.areas = self.widths.prod() / (steps * self.widths).norm(dim=1)
+        self.centres = low + (self._lattice().double() + 0.5) * self.widths
+        self.volumes = self.widths.prod().repeat(self.size)
+        self._connect((Diagonals if diagonals else Axes)(self.dimension))
 
     def __repr__(self) -> str:
         return f"Grid({self.bounds.tolist()}, {self.shape})"
 
-    @cached_property
-    def with_diagonals(self) -> "Grid":
-        """The same cells, joined as a full diffusion matrix needs."""
-        return Grid(self.bounds, self.shape, diagonals=True)
+    def _connect(self, stencil: Axes) -> None:
+        """Join each cell to its neighbour by each step. Only steps along the axes carry flow."""
+        lattice = self._lattice()
+        steps = lattice.new_tensor(stencil.steps)
+        ends = lattice + steps[:, None]
+        kinds, left = ((ends >= 0) & (ends < ends.new_tensor(self.shape))).all(2).nonzero().T
+        self._stencil, self._kinds = stencil, kinds.contiguous()
+        self._lengths = (steps * self.widths).norm(dim=1)
+        self.edges = torch.stack([left, left + self._flat(steps)[kinds]])
+        self.faces = self.centres[left] + (steps * self.widths / 2)[kinds]
+        self.normals = torch.eye(*steps.shape).to(self.faces)[kinds]
+        self.areas = (self.widths.prod() / self._lengths)[kinds]
+
+    def suited_to(self, diffusion: Tensor, *, full: bool) -> "Grid":
+        if not full:
+            return self
+        grid = self if isinstance(self._stencil, Diagonals) else self._with_diagonals
+        if not grid._serves(diffusion):
+            require_memory(self.shape, self.dimension, oblique=True)
+            grid = self._copy()
+            grid._connect(Selling(self._in_cells(diffusion).mean(0), reach=min(self.shape) // 8))
+        if not grid._serves(diffusion):
+            raise InputError(
+                f"The diffusion, on average {diffusion.mean(0).tolist()}, is too strongly "
+                f"correlated for {self}. Make the cells' widths proportional to the square roots "
+                "of its diagonal, or turn the axes towards its eigenvectors."
+            )
+        return grid
 
     def trimmed(self, keep: Any) -> "TrimmedGrid":
         """The cells where `keep` (N,) is true."""
@@ -73,20 +93,30 @@ class Grid(Mesh):
         return self._conductances(diffusion, self._kinds)
 
     def _conductances(self, diffusion: Tensor, kinds: Tensor) -> Tensor:
-        """Write D as the sum of `rate * s s^T` over the steps s between neighbours."""
-        scaled = diffusion / (self.widths[:, None] * self.widths)
-        rates = scaled.diagonal(dim1=-2, dim2=-1)
-        if self.diagonals:
-            along = 2 * rates - scaled.abs().sum(-1)
-            pairs = [scaled[..., a, b, None] for a, b in combinations(range(self.dimension), 2)]
-            across = [(cross.abs() + sign * cross) / 2 for cross in pairs for sign in (1, -1)]
-            rates = torch.cat([along, *across], -1)
-        speeds = rates * (self._steps * self.widths).norm(dim=1)
-        speeds = speeds.expand(*speeds.shape[:-2], len(kinds), -1)
-        return speeds.gather(-1, kinds.expand(speeds.shape[:-1])[..., None])[..., 0]
+        speeds = self._stencil.rates(self._in_cells(diffusion)) * self._lengths
+        if diffusion.ndim == 2:
+            return speeds.index_select(0, kinds)
+        return speeds.gather(2, kinds.expand(2, -1)[..., None])[..., 0]
+
+    @cached_property
+    def _with_diagonals(self) -> "Grid":
+        return Grid(self.bounds, self.shape, diagonals=True)
+
+    def _in_cells(self, diffusion: Tensor) -> Tensor:
+        return diffusion / torch.outer(self.widths, self.widths)
+
+    def _serves(self, diffusion: Tensor) -> bool:
+        """Whether hops at non-negative rates add up to each of the matrices."""
+        wanted = self._in_cells(diffusion)
+        steps = wanted.new_tensor(self._stencil.steps)
+        made = (steps.T * self._stencil.rates(wanted).clamp_min(0)[:, None]) @ steps
+        return bool((made - wanted).abs().max() <= 1e-6 * wanted.max())
+
+    def _lattice(self) -> Tensor:
+        return self.bounds.new_ones(self.shape).nonzero()
 
     def _positions(self) -> Tensor:
-        return (self.centres - self.bounds[:, 0]) / self.widths
+        return self._lattice().double()
 
     def _flat(self, lattice: Tensor) -> Tensor:
         strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
@@ -101,6 +131,11 @@ class TrimmedGrid(Mesh):
 
     def __init__(self, grid: Grid, keep: Any) -> None:
         keep = torch.as_tensor(keep, device=grid.centres.device).flatten()
+        if keep.dtype != torch.bool or len(keep) != grid.size or not keep.any():
+            raise InputError(
+                f"keep must be {grid.size} booleans, some of them true. Got {len(keep)} of "
+                f"{keep.dtype}, of which {keep.count_nonzero()} are true."
+            )
         self.grid, self.bounds, self.cells = grid, grid.bounds, keep.nonzero()[:, 0]
         self.shape = (len(self.cells),)
         self.centres, self.volumes = grid.centres[self.cells], grid.volumes[self.cells]
@@ -133,6 +168,10 @@ class TrimmedGrid(Mesh):
 
     def conductances(self, diffusion: Tensor) -> Tensor:
         return self.grid._conductances(diffusion, self._kinds)
+
+    def suited_to(self, diffusion: Tensor, *, full: bool) -> "TrimmedGrid":
+        grid = self.grid.suited_to(diffusion, full=full)
+        return self if grid is self.grid else grid.trimmed(self._index >= 0)
 
     def _positions(self) -> Tensor:
         return self.grid._positions()[self.cells]

@@ -1,7 +1,6 @@
 """What every mesh has in common: cells joined by edges."""
 
 import copy
-import os
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, Self
@@ -53,9 +52,17 @@ class Mesh(ABC):
 
     @abstractmethod
     def conductances(self, diffusion: Tensor) -> Tensor:
-        """D / h, the speed of diffusion across each edge, for matrices (..., 1 or E, d, d).
+        """D / h, the speed of diffusion across each edge, (E,) for one matrix (d, d).
 
-        It is negative where the edges cannot make up the matrix.
+        For a matrix at each end of each edge, (2, E, d, d), it is (2, E). It is negative where the
+        edges cannot make up the matrix.
+        """
+
+    @abstractmethod
+    def suited_to(self, diffusion: Tensor, *, full: bool) -> "Mesh":
+        """These cells with edges that make up each of the matrices (n, d, d), or a refusal.
+
+        `full` says that their off-diagonal entries matter.
         """
 
     def histogram(self, points: Any, weights: Any = None) -> Tensor:
@@ -74,17 +81,16 @@ class Mesh(ABC):
         """This mesh on `device`."""
         if self.centres.to(device) is self.centres:
             return self
-        moved = copy.copy(self)
-        vars(moved).pop("plan", None)
-        for name, value in vars(self).items():
+        moved = self._copy()
+        for name, value in vars(moved).items():
             if isinstance(value, Tensor | Mesh):
                 setattr(moved, name, value.to(device))
         return moved
 
     @cached_property
     def exits(self) -> Tensor:
-        """(E,) whether each edge is an exit."""
-        return self.edges[0] == self.edges[1]
+        """The indices of the edges that are exits."""
+        return (self.edges[0] == self.edges[1]).nonzero()[:, 0]
 
     @cached_property
     def apertures(self) -> Tensor:
@@ -97,6 +103,14 @@ class Mesh(ABC):
     def plan(self) -> Plan:
         """The symbolic factorization, which every solve on this mesh shares."""
         return Plan(self.edges, self._positions())
+
+    def _copy(self) -> Self:
+        """A shallow copy, less what was cached."""
+        twin = copy.copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(twin, name)
+        return twin
 
     def _positions(self) -> Tensor:
         """The centres in units that make cells about as wide along each axis."""
@@ -124,8 +138,3 @@ def checked_bounds(bounds: Any) -> Tensor:
     if not (walls.isfinite().all() and (walls[:, 0] < walls[:, 1]).all()):
         raise InputError(f"bounds must be finite, each low under its high, not {walls.tolist()}.")
     return walls
-
-
-def memory_bytes() -> float:
-    """The machine's physical memory."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -44,7 +44,7 @@ def edge_rates(mesh: Mesh, speed: Tensor, diffusion: Any, scheme: str) -> Tensor
     if scheme not in SCHEMES:
         raise InputError(f"Unknown scheme {scheme!r}. Choose one of {', '.join(SCHEMES)}.")
     matrices = diffusion_matrices(mesh, diffusion)
-    conductance = mesh.conductances(matrices[mesh.edges] if len(matrices) > 1 else matrices)
+    conductance = mesh.conductances(matrices[mesh.edges] if callable(diffusion) else matrices[0])
     conductance = conductance.where(conductance >= 0, 0)
     return mesh.apertures * SCHEMES[scheme](torch.stack([speed, -speed]), conductance)
 

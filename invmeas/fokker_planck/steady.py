@@ -16,46 +16,61 @@ from invmeas.fokker_planck.mesh import Mesh
 from invmeas.linalg import Factors
 
 TELEPORT_SHARE = 1e-12  # the default teleport, over the rate of crossing the mesh
-TOLERANCE = 1e-8  # of a residual, over the size of the terms that cancel in it
 
 
 class SteadyState:
     """The stationary `mass` (N,) for `rates` (2, E), with the factors kept for its derivatives."""
 
     def __init__(self, mesh: Mesh, rates: Tensor, teleport: float | None = None) -> None:
-        self.mesh, self.rates = mesh, rates.detach()
-        self.teleport = _default_teleport(mesh, self.rates) if teleport is None else float(teleport)
-        self._left, self._right = mesh.edges
-        self._inner = (~mesh.exits).double()
-        leak = self.rates.new_full((mesh.size,), self.teleport)
-        leak.index_add_(0, self._left, self.rates[0] * mesh.exits)
-        self._leak = leak
-        self._factors = Factors(mesh.plan, self.rates * self._inner, leak)
-        weights = self._factors.solve(torch.ones_like(leak)[:, None])[:, 0]
-        self.mass = weights / weights.sum()
+        rates = rates.detach()
+        if not (rates.sum().isfinite() and (rates.numel() == 0 or rates.min() >= 0)):
+            raise SolveError(
+                f"The rates run from {rates.min():.3g} to {rates.max():.3g}, but must be finite "
+                "and not negative. Check the velocity and the diffusion."
+            )
+        self.mesh = mesh
+        self.teleport = _default_teleport(mesh, rates) if teleport is None else float(teleport)
+        leak = rates.new_full((mesh.size,), self.teleport)
+        leak.index_add_(0, mesh.edges[0, mesh.exits], rates[0, mesh.exits])
+        self._factors = Factors(mesh.plan, rates.index_fill(1, mesh.exits, 0), leak)
+        occupancy = self._factors.solve_ones()
+        self.mass = occupancy / occupancy.sum()
         if not self.mass.min() >= 0:
-            raise SolveError("The steady state has negative or non-finite masses.")
+            raise SolveError(f"The steady state has a mass of {self.mass.min():.3g}.")
 
     def flux(self, rates: Tensor) -> Tensor:
         """The net flux (E, ...) across each edge that `rates` (2, E, ...) drive at this mass."""
-        drained = self.mass[self.mesh.edges].view(2, -1, *[1] * (rates.ndim - 2))
-        return rates[0] * drained[0] - rates[1] * drained[1]
+        drained = self._at_ends(self.mass).view(2, -1, *[1] * (rates.ndim - 2))
+        return torch.addcmul(rates[0] * drained[0], rates[1], drained[1], value=-1)
 
     def response(self, flux: Tensor) -> Tensor:
         """The first-order change (N, P) in mass when the net fluxes change by `flux` (E, P)."""
-        gain = flux.new_zeros(self.mesh.size, flux.shape[1])
-        gain.index_add_(0, self._right, flux * self._inner[:, None]).index_add_(
-            0, self._left, flux, alpha=-1
-        )
+        left, right = self.mesh.edges
+        # One more row takes what crosses the exits.
+        gain = flux.new_zeros(self.mesh.size + 1, flux.shape[1])
+        gain.index_add_(0, left, flux).neg_()
+        gain.index_add_(0, right.index_fill(0, self.mesh.exits, self.mesh.size), flux)
+        return self.displacement(gain[:-1])
+
+    def displacement(self, gain: Tensor) -> Tensor:
+        """The change in mass, of sum zero, that balances a steady `gain` (N,) or (N, P)."""
         change = self._factors.solve(gain)
-        return change.addr_(self.mass, change.sum(0), alpha=-1)
+        columns = change.view(len(change), -1)
+        columns.addr_(self.mass, columns.sum(0), alpha=-1)
+        return change
 
     def rate_gradient(self, gradient: Tensor) -> Tensor:
-        """A loss's gradient (2, E) in the rates, from its `gradient` (N,) in the mass."""
+        """A loss's gradient (2, E) in the rates, from its `gradient` (N,) in the mass.
+
+        It is the adjoint's jump along each hop, times the mass that the hop drains.
+        """
         centred = gradient - gradient @ self.mass
-        adjoint = self._factors.solve(centred[:, None], transposed=True)[:, 0]
-        jump = adjoint[self._right] * self._inner - adjoint[self._left]
-        return torch.stack([jump, -jump * self._inner]) * self.mass[self.mesh.edges]
+        adjoint = self._at_ends(self._factors.solve(centred, transposed=True))
+        jump = adjoint.flip(0).index_fill_(1, self.mesh.exits, 0).sub_(adjoint)
+        return jump.mul_(self._at_ends(self.mass))
+
+    def _at_ends(self, values: Tensor) -> Tensor:
+        return values.index_select(0, self.mesh.edges.flatten()).view(2, -1)
 
 
 class _SteadyStateFunction(torch.autograd.Function):
@@ -84,5 +99,5 @@ def steady_state(mesh: Mesh, rates: Tensor, teleport: float | None = None) -> Te
 def _default_teleport(mesh: Mesh, rates: Tensor) -> float:
     """A tiny share of |v|/L + D/L^2, which neither refinement nor the unit of time changes."""
     across = mesh.size ** (1 / mesh.dimension)
-    crossing = (rates[0] - rates[1]).abs().mean() / across + rates.mean() / across**2
-    return TELEPORT_SHARE * crossing.item() or 1.0
+    crossing = torch.dist(*rates, 1).item() / across + rates.sum().item() / across**2
+    return TELEPORT_SHARE * crossing / rates.numel() if crossing else 1.0

@@ -3,15 +3,17 @@
 The matrix is `A = diag(outflow) - W^T`, where `W[i, j] >= 0` weighs the link from i to j and a
 node's outflow includes its leak to the ground. Eliminating nodes leaves a matrix of the same
 kind, so only the weights are updated, by sums of products of positive numbers, and each diagonal
-is summed afresh from them, as in the Grassmann-Taksar-Heyman algorithm. A leak that is 1e-20 of
+is summed afresh from them, as in the Grassmann-Taksar-Heyman algorithm. A leak that is 1e-30 of
 the other weights therefore keeps its digits.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from invmeas.errors import SolveError
 from invmeas.linalg.plan import Batch, Plan
 
 # Pivots inverted at once. Keep it under 150: after `torch.set_num_threads`, batched LU on the CPU
@@ -20,40 +22,46 @@ PANEL = 96
 # The library's inverse does subtract. It loses as many digits as this bound on how often a walk
 # returns to a pivot before it leaves the block.
 MAX_RETURNS = 1e6
+TOLERANCE = 1e-8  # of a residual, over the largest of the terms that cancel in it
 
 
-@dataclass(frozen=True)
-class _Step:
-    """The elimination of `pivots` (fronts, p) in favour of the `rest` (fronts, r) of their fronts.
+class _Step(NamedTuple):
+    """The elimination of p `pivots` from each front of a batch, in favour of its r others.
 
+    pivots, others: the nodes, flattened.
     inverse: (fronts, p, p) the inverse of the pivots' block of `A^T`.
-    exits: (fronts, p, r) that inverse times the weights from the pivots to the rest.
-    entries: (fronts, r, p) the weights from the rest to the pivots.
+    exits: (fronts, p, r) that inverse times the weights from the pivots to the others.
+    entries: (fronts, r, p) the weights from the others to the pivots.
     """
 
     pivots: Tensor
-    rest: Tensor
+    others: Tensor
     inverse: Tensor
     exits: Tensor
     entries: Tensor
 
 
 class Factors:
-    """The factors of `A` for `weights` (2, e), forth and back along each edge, and `leak` (n,)."""
+    """The factors of `A` for `weights` (2, e), forth and back along each edge, and `leak` (n,).
+
+    Every solve checks its residual.
+    """
 
     def __init__(self, plan: Plan, weights: Tensor, leak: Tensor) -> None:
-        self._size = plan.size
+        self._plan, self._weights = plan, weights.flatten()
+        self._outflow = leak.scatter_add(0, plan.origins, self._weights)
         self._steps: list[_Step] = []
-        values = torch.cat([weights.flatten(), leak, leak.new_ones(plan.size + 1)])
-        remainders: list[tuple[Batch, Tensor]] = []
-        for stage in plan.stages:
-            storage = values.new_zeros(stage.length)
-            storage.index_add_(0, stage.places, values.index_select(0, stage.weights))
-            while remainders:
-                batch, remainder = remainders.pop()
-                places = batch.parent_rows[:, :, None] + batch.parent_columns[:, None, :]
-                storage.index_add_(0, places.view(-1), remainder.reshape(-1))
-            remainders = [(batch, self._eliminate(batch, storage)) for batch in stage.batches]
+        values = torch.cat([self._weights, leak, leak.new_ones(plan.size + 1)])
+        storage, above = _workspace(max(stage.length for stage in plan.stages), leak)
+        storage[: plan.stages[0].length] = 0
+        for stage, parent in zip(plan.stages, [*plan.stages[1:], plan.stages[-1]], strict=True):
+            storage.scatter_add_(0, stage.places, values.index_select(0, stage.weights))
+            above[: parent.length].zero_()
+            for batch in stage.batches:
+                remainder = self._eliminate(batch, storage)
+                places = batch.parent_rows + batch.parent_columns
+                above.scatter_add_(0, places.view(-1), remainder.reshape(-1))
+            storage, above = above, storage
 
     def _eliminate(self, batch: Batch, storage: Tensor) -> Tensor:
         """Record the steps that remove the batch's pivots, and return the weights that remain."""
@@ -63,48 +71,86 @@ class Factors:
         while left:
             inverse = _leading_inverse(fronts, min(left, PANEL))
             done = inverse.shape[1]
-            exits, entries = inverse @ fronts[:, :done, done:], fronts[:, done:, :done].contiguous()
-            fronts = torch.baddbmm(fronts[:, done:, done:], entries, exits)
+            exits = torch.bmm(inverse, fronts[:, :done, done:])
+            entries, fronts = fronts[:, done:, :done].clone(), fronts[:, done:, done:]
+            # In place saves a copy, but takes strided fronts one at a time.
+            fronts = (fronts if width > 2 * PANEL else fronts.contiguous()).baddbmm_(entries, exits)
             pivots, nodes, left = nodes[:, :done], nodes[:, done:], left - done
             self._steps.append(_Step(pivots.flatten(), nodes.flatten(), inverse, exits, entries))
         return fronts
 
     def solve(self, right: Tensor, *, transposed: bool = False) -> Tensor:
-        """`x` (n, columns) with `A x = right`, or with `A^T x = right`."""
-        values = torch.cat([right, right.new_zeros(2, right.shape[1])])
-        columns = right.shape[1]
-
-        def rows(nodes: Tensor, step: _Step) -> Tensor:
-            return values.index_select(0, nodes).view(len(step.inverse), -1, columns)
-
+        """The `x` with `A x = right`, or `A^T x = right`, for `right` (n,) or (n, columns)."""
+        values = torch.cat([right, right.new_zeros(2, *right.shape[1:])])
         for step in self._steps:
-            own = rows(step.pivots, step)
+            own = values.index_select(0, step.pivots)
             if transposed:
-                own = step.inverse @ own
-                values.index_copy_(0, step.pivots, own.view(-1, columns))
-            passed = (step.entries if transposed else step.exits.mT) @ own
-            values.index_add_(0, step.rest, passed.view(-1, columns))
-        values[self._size :] = 0
+                own = _apply(step.inverse, own)
+                values.index_copy_(0, step.pivots, own)
+            passed = _apply(step.entries if transposed else step.exits.mT, own)
+            values.index_add_(0, step.others, passed)
+        values[self._plan.size :] = 0
+        return self._checked(self._substitute(values, transposed), right, transposed)
+
+    def solve_ones(self) -> Tensor:
+        """The `x` with `A x = 1`, in half the time: a link from the ground carries each one."""
+        size = self._plan.size
+        values = self._outflow.new_zeros(size + 2)
+        values[size] = 1
+        return self._checked(self._substitute(values, False), values[size], False)
+
+    def _substitute(self, values: Tensor, transposed: bool) -> Tensor:
         for step in reversed(self._steps):
             coupling = step.exits if transposed else step.entries.mT
-            own = rows(step.pivots, step).baddbmm_(coupling, rows(step.rest, step))
-            if not transposed:
-                own = step.inverse.mT @ own
-            values.index_copy_(0, step.pivots, own.view(-1, columns))
-        return values[: self._size]
+            own = _apply(coupling, values.index_select(0, step.others))
+            own += values.index_select(0, step.pivots)
+            values.index_copy_(0, step.pivots, own if transposed else _apply(step.inverse.mT, own))
+        return values[: self._plan.size]
+
+    def _checked(self, solution: Tensor, right: Tensor, transposed: bool) -> Tensor:
+        """`solution`, if it solves the system. One uneven mixture stands for several columns."""
+        sample = solution
+        if solution.ndim == 2:
+            mixture = torch.arange(solution.shape[1]).to(solution).cos()
+            sample, right = solution @ mixture, right @ mixture
+        origins, ends = self._plan.origins, self._plan.ends
+        if transposed:
+            origins, ends = ends, origins
+        outflow = self._outflow * sample
+        inflow = sample.index_select(0, origins).mul_(self._weights)
+        residual = (right - outflow).scatter_add_(0, ends, inflow).abs_().max().item()
+        scale = outflow.abs_().max().item()
+        if not residual <= TOLERANCE * scale < torch.inf:
+            raise SolveError(
+                f"A sparse solve left a residual of {residual:.1e} in terms of size {scale:.1e}."
+            )
+        return solution
 
 
 def _leading_inverse(fronts: Tensor, size: int) -> Tensor:
     """The inverse of the leading block of `size` pivots, or of fewer if that is not accurate."""
-    fronts.diagonal(dim1=1, dim2=2)[:, :size] = 0
-    outflow = fronts[:, :size].sum(2)
+    rows = fronts[:, :size]
+    diagonal = rows.diagonal(0, 1, 2).zero_()
+    outflow = rows.sum(2)
+    diagonal.sub_(outflow)
     while size > 1:
-        block = -fronts[:, :size, :size]
-        block.diagonal(dim1=1, dim2=2).copy_(outflow[:, :size])
         # The transpose is dominant by columns, so the library exchanges no rows.
-        inverse = torch.linalg.inv_ex(block.mT).inverse.mT
-        returns = inverse.diagonal(dim1=1, dim2=2) * outflow[:, :size]
-        if returns.abs().max() < MAX_RETURNS:
-            return inverse.clamp_min_(0)
+        negated = torch.linalg.inv_ex(rows[:, :size, :size].mT).inverse.mT
+        inverse = negated.abs_()
+        if (inverse.diagonal(0, 1, 2) * outflow[:, :size]).max().item() < MAX_RETURNS:
+            return inverse
         size //= 2
     return 1 / outflow[:, :1, None]
+
+
+def _apply(matrices: Tensor, values: Tensor) -> Tensor:
+    """Each of the `matrices` times its own run of rows of `values`."""
+    count, _, length = matrices.shape
+    if values.ndim == 1:  # several times faster as a row than as a column
+        return torch.bmm(values.view(count, 1, length), matrices.mT).view(-1)
+    return torch.bmm(matrices, values.view(count, length, -1)).flatten(0, 1)
+
+
+def _workspace(length: int, like: Tensor) -> Tensor:
+    """Room for two levels of fronts. NumPy asks for huge pages, which spares most page faults."""
+    return torch.from_numpy(np.empty((2, length))) if like.is_cpu else like.new_empty(2, length)

@@ -15,6 +15,7 @@ from torch import Tensor
 from invmeas.linalg.dissection import Indices, Level, dissect
 
 BATCH_COST = 40_000  # the fixed cost of one more batch, in entries of padding
+BATCH_ENTRIES = 1_000_000  # more would not stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Plan:
 
     def __init__(self, edges: Tensor, positions: Tensor) -> None:
         self.size = len(positions)
+        self.origins, self.ends = edges.flatten(), edges.flip(0).flatten()
         links = edges.cpu().numpy()
         levels = dissect(links, positions.cpu().numpy())
         tensor = partial(torch.as_tensor, device=edges.device)
@@ -78,7 +80,15 @@ class Plan:
                 columns = above.column(parents, np.minimum(table[:, pivots:], self.size))
                 rows = above.row_start(parents, columns)
                 start = int(layout.starts[parts[0]])
-                batches.append(Batch(start, tensor(table), pivots, tensor(rows), tensor(columns)))
+                batches.append(
+                    Batch(
+                        start,
+                        tensor(table),
+                        pivots,
+                        tensor(rows[:, :, None]),
+                        tensor(columns[:, None]),
+                    )
+                )
             weights = np.flatnonzero(first_depth == index)
             parts = owner[first[weights]]
             places = layout.row_start(parts, layout.column(parts, origin[weights]))
@@ -142,7 +152,7 @@ def _similar_sizes(parts: Indices, pivots: Indices, boundary: Indices) -> list[I
     head, tail = padded_entries(parts), padded_entries(parts[::-1])[::-1]
     savings = head[-1] - head[:-1] - tail[1:]
     if savings.max(initial=0) < BATCH_COST:
-        return [parts]
+        return np.array_split(parts, min(len(parts), 1 + head[-1] // BATCH_ENTRIES))
     halves = np.split(parts, [savings.argmax() + 1])
     return [group for half in halves for group in _similar_sizes(half, pivots, boundary)]
 

@@ -1,0 +1,40 @@
+"""Refuse a mesh whose solve cannot fit, before anything is allocated."""
+
+import math
+import os
+from pathlib import Path
+
+from invmeas.errors import InputError
+from invmeas.linalg import estimated_bytes
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+OBLIQUE_FACTOR = 1.8  # how much larger separators are when edges do not keep to the axes
+
+
+def require_memory(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> None:
+    """Check a box of `shape`, or `shape = (cells,)` that fill a cube in `dimension` dimensions."""
+    available = _available_bytes()
+    needed = solve_bytes(shape, dimension, oblique=oblique)
+    fitting = shape
+    while solve_bytes(fitting, dimension, oblique=oblique) > available:
+        fitting = tuple(max(1, n * 97 // 100) for n in fitting)
+    if fitting != shape:
+        raise InputError(
+            f"A solve on {' x '.join(map(str, shape))} cells needs about {needed / 1e9:,.0f} GB, "
+            f"and there are {available / 1e9:.0f} GB. Use at most {' x '.join(map(str, fitting))}."
+        )
+
+
+def solve_bytes(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> float:
+    """The peak memory of one solve with its gradient."""
+    size = math.prod(shape)
+    longest = max(shape) if len(shape) == dimension else size ** (1 / dimension)
+    return estimated_bytes(size, size / longest * (OBLIQUE_FACTOR if oblique else 1))
+
+
+def _available_bytes() -> float:
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(physical, int(limit)) if limit.isdigit() else physical
