@@ -126,7 +126,7 @@ class Voronoi(Mesh):
 
     @cached_property
     def _overlaps(self) -> Tensor:
-        """Pairs (cell, pixel). A cell too small to hold a pixel's centre shares the pixel it is in."""
+        """Pairs (cell, pixel). A cell too small to own a pixel shares the one it is in."""
         owners = self.locate(self._box.centres)
         small = (owners.bincount(minlength=self.size) == 0).nonzero()[:, 0]
         pixels = torch.arange(len(owners), device=owners.device)

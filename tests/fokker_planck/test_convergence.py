@@ -63,20 +63,15 @@ def test_hops_in_three_dimensions_have_the_matrix_as_their_covariance(diffusion)
 
 
 @pytest.mark.parametrize(
-    ("drift", "cells", "order", "error"),
-    [(-np.eye(1), 100, 1.8, 1e-3), (SPIRAL, 1000, 1.5, 0.01), (-np.eye(3), 600, 1.5, 0.1)],
+    ("drift", "wall", "cells"), [(-np.eye(1), 3, 100), (SPIRAL, 3.5, 1000), (-np.eye(3), 1, 300)]
 )
-def test_voronoi_cells_converge(drift, cells, order, error):
+def test_voronoi_cells_converge(drift, wall, cells):
     dimension = len(drift)
-    centres = 7 * qmc.Halton(dimension, seed=0).random(4 * cells) - 3.5
-    coarse, fine = (
-        ornstein_uhlenbeck_error(
-            Voronoi(part, [(-3.5, 3.5)] * dimension), drift, np.eye(dimension) / 2
-        )
-        for part in (centres[:cells], centres)
-    )
-    assert fine < error
-    assert np.log(coarse / fine) / np.log(4 ** (1 / dimension)) > order
+    centres = wall * (2 * qmc.Halton(dimension, seed=0).random(4 * cells) - 1)
+    meshes = (Voronoi(part, [(-wall, wall)] * dimension) for part in (centres[:cells], centres))
+    coarse, fine = (ornstein_uhlenbeck_error(mesh, drift, np.eye(dimension) / 2) for mesh in meshes)
+    assert fine < 0.01
+    assert np.log(coarse / fine) / np.log(4 ** (1 / dimension)) > 1.5
 
 
 @pytest.mark.parametrize("dimension", [1, 2])

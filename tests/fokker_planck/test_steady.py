@@ -103,7 +103,7 @@ def test_response_and_adjoint_match_differences_at_the_default_teleport(mesh, fi
     torch.testing.assert_close(slopes, mesh.centres[:, 0] @ response, rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("shape", [(400,), (6400,), (100_000,), (600, 15)])
+@pytest.mark.parametrize("shape", [(600,), (6400,), (100_000,), (600, 15)])
 def test_metastable_weights_survive_refinement(shape):
     # The barrier is 17 D, so hops are up to 1e15 times rarer than steps between cells.
     grid = Grid([(-2, 2)] * len(shape), shape)
