@@ -72,10 +72,10 @@ def without_fill_values(column: pd.Series) -> Array:
     """The numbers with codes such as -999 as NaN, but only where they lie apart from the rest."""
     values = column.to_numpy(float, na_value=np.nan)
     # A float32 file holds -999.9 only to seven digits.
-    coded = np.isin(values.clip(-1e6, 1e6).astype(np.float32), np.float32(_FILL_VALUES))
-    rest = values[~coded & np.isfinite(values)] if coded.any() else None
-    if rest is None:
+    coded = np.isin(values.clip(-1e6, 1e6).astype(np.float32), np.array(_FILL_VALUES, np.float32))
+    if not coded.any():
         return values
+    rest = values[~coded & np.isfinite(values)]
     if len(rest):
         coded &= np.abs(values - values.clip(rest.min(), rest.max())) > 0.05 * np.ptp(rest)
     return np.where(coded, np.nan, values)

@@ -81,9 +81,8 @@ def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Seri
         )
     # Runs laid end to end go back rarely, yet sorting would shuffle most of their rows together.
     restarts = np.flatnonzero(steps < 0)
-    if len(restarts) < len(times) / 10 and np.mean(np.abs(np.diff(order)) > 2) > 0.25 + (
-        2 * len(repeats) / len(times)
-    ):
+    shuffled = np.count_nonzero(np.abs(np.diff(order)) > 2) - 2 * len(repeats)
+    if len(restarts) < len(times) / 10 and shuffled > len(times) / 4:
         raise InputError(
             f"The times start again at row {restarts[0] + 2:,}, from {spelled(times[restarts[0]])} "
             f"back to {spelled(times[restarts[0] + 1])}. Give separate runs as a list of records "

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,22 +11,23 @@ import pandas as pd
 from invmeas.data.cells import stray_text
 from invmeas.errors import InputError
 
-_INDEX = r"index|idx|i|n|no|nr|#|row|(sample|frame|step|point|seq(uence)?)( ?(no|nr|number|index))?|id|unnamed.*|level 0"
-_RUN = r"(run|record|trial|repeat|replicate|shot|sweep|trajectory|traj|track|segment)( ?(id|no|number))?"
-_STATION = (
-    r"(stations?|stn|site|sensor|device|subject|location|channel)( ?(id|no|number|name|code))?|id"
+FEW_ROWS = 20  # in fewer, a signal may look like a counter by chance
+
+_INDEX = (
+    r"index|idx|id|i|n|no|nr|#|row|unnamed.*|level 0"
+    r"|(sample|frame|step|point|seq(uence)?)( ?(no|nr|number|index))?"
 )
+_NUMBERED = r"( ?(id|no|number|name|code))?"
+_RUN = rf"(run|record|trial|repeat|replicate|shot|sweep|traj(ectory)?|track|segment){_NUMBERED}"
+_STATION = rf"(stations?|stn|site|sensor|device|subject|location|channel){_NUMBERED}|id"
 
 
 def named(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame under distinct text names. Unnamed columns are x0, x1, ... by their position."""
+    """The frame under distinct text names: x2 for an unnamed column 2, and T@2 for a repeated T."""
     names = [f"x{name}" if isinstance(name, int) else str(name).strip() for name in frame.columns]
-    total, seen = Counter(names), Counter[str]()
-    for position, name in enumerate(list(names)):
-        seen[name] += 1
-        if total[name] > 1:
-            names[position] = f"{name}_{seen[name]}"
-    return frame.set_axis(names, axis=1)
+    total = Counter(names)
+    distinct = [name if total[name] == 1 else f"{name}@{at}" for at, name in enumerate(names)]
+    return frame.set_axis(distinct, axis=1)
 
 
 def plain(name: str) -> str:
@@ -50,33 +51,37 @@ def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
 
-def is_monotone(column: pd.Series) -> bool:
-    """Whether it only counts up or down, but for a few restarts, which no stationary signal does."""
-    if not is_numeric(column) or column.count() < 3:
+def is_counter(column: pd.Series) -> bool:
+    """Whether it mostly moves one way or by one step, as no stationary signal does."""
+    if not is_numeric(column):
         return False
-    steps = np.diff(column.dropna().to_numpy(float))
-    return bool((steps > 0).all() or (steps < 0).all())
+    steps = np.diff(column.dropna().to_numpy(float)[:100_000])
+    moves = steps[steps != 0]
+    if len(moves) < max(2, min(10, len(steps))) or not np.isfinite(moves).all():
+        return False
+    one_way = abs(moves.sum()) > 0.8 * np.abs(moves).sum()
+    return bool(one_way or np.isclose(moves, np.median(moves), rtol=0.01, atol=0).mean() > 0.8)
 
 
 def is_index(column: pd.Series) -> bool:
     """Whether it numbers the rows."""
-    if not is_monotone(column) or (column.dropna() % 1).any():
+    if not is_counter(column) or (column.dropna() % 1).any():
         return False
-    return bool(re.fullmatch(_INDEX, plain(column.name))) or (column.diff().dropna() == 1).all()
+    return bool(re.fullmatch(_INDEX, plain(column.name)) or column.diff().median() == 1)
 
 
 def record_label(frame: pd.DataFrame) -> tuple[str, bool] | None:
     """The column that tells records apart, and whether they are plainly runs of one system."""
-    for pattern in (_STATION, _RUN):
-        for name in frame.columns:
-            if re.fullmatch(pattern, plain(name)) and _is_label(frame[name]):
-                if frame[name].nunique() > 1:
-                    return name, pattern == _RUN
+    for pattern, name in product((_STATION, _RUN), frame.columns):
+        if _is_label(frame[name], pattern) and frame[name].nunique() > 1:
+            return name, pattern == _RUN
     return None
 
 
-def _is_label(column: pd.Series) -> bool:
-    """Text, or a few whole numbers that each come in one block or in strict turns."""
+def _is_label(column: pd.Series, pattern: str) -> bool:
+    """So named, and holding text or a few whole numbers that come in blocks or in turns."""
+    if not re.fullmatch(pattern, plain(column.name)):
+        return False
     known = column.dropna()
     if not is_numeric(known):
         return known.nunique() <= len(known) / 2
@@ -90,15 +95,11 @@ def signal_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
     """The columns that may be states: numbers that are not `taken`, an index or a label."""
     names = [name for name in frame.columns if name not in taken and _mostly_numbers(frame[name])]
 
-    def labels_rows(name: str) -> bool:
-        labelled = re.fullmatch(f"{_STATION}|{_RUN}", plain(name)) and _is_label(frame[name])
-        return (
-            bool(labelled)
-            or (len(frame) >= 20 and is_monotone(frame[name]))
-            or (is_index(frame[name]) and bool(re.fullmatch(_INDEX, plain(name))))
-        )
+    def labels_rows(column: pd.Series) -> bool:
+        telling = len(column) >= FEW_ROWS or bool(re.fullmatch(_INDEX, plain(column.name)))
+        return (telling and is_counter(column)) or _is_label(column, f"{_STATION}|{_RUN}")
 
-    return [name for name in names if not labels_rows(name)] or names[-1:]
+    return [name for name in names if not labels_rows(frame[name])] or names[-1:]
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
@@ -108,7 +109,7 @@ def _mostly_numbers(column: pd.Series) -> bool:
     return column.dtype.kind == "O" and len(stray_text(sample)) < len(sample) / 2
 
 
-def require_numbers(column: pd.Series) -> Any:
+def require_numbers(column: pd.Series) -> pd.Series:
     """The column, unless text is left in it."""
     if column.dtype.kind in "iufb":
         return column

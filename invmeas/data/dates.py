@@ -14,8 +14,10 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
 TIME_OF_DAY = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 DATE = re.compile(
-    rf"\d{{4}}([-/]\d\d?|[-/.]\d\d?[-/.]\d\d?([ t].*)?|\d{{4}}t\d+z?)|{_DAY_AND_MONTH}.*|\d\d?/\d{{4}}"
-    rf"|([a-z]+,? )?(\d\d?(st|nd|rd|th|\.)?[- /]?)?{_MONTH}[- /]? ?\d.*",
+    r"\d{4}[-/]\d\d?|\d\d?/\d{4}"  # a month
+    r"|\d{4}[-/.]\d\d?[-/.]\d\d?([ t].*)?|\d{8}t\d+z?"  # the year first
+    rf"|{_DAY_AND_MONTH}.*"
+    rf"|([a-z]+,? )?(\d\d?(st|nd|rd|th|\.)?[- /]?)?{_MONTH}[- /]? ?\d.*",  # the month in words
     re.IGNORECASE,
 )
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -83,7 +85,9 @@ def past_midnight(times_of_day: Array) -> Array:
 def compact_dates(column: pd.Series) -> Array | None:
     """Whole numbers such as 19830101 or 2020010112 as dates; None if any is not one."""
     known = column.dropna()
-    if known.empty or not 1e5 <= known.min() <= known.max() < 1e14 or (known % 1).any():
+    if known.empty or known.dtype.kind not in "iuf":
+        return None
+    if not 1e5 <= known.min() <= known.max() < 1e14 or (known % 1).any():
         return None
     low, high = str(int(known.min())), str(int(known.max()))
     if len(low) != len(high) or len(low) not in _COMPACT or low < "16" or high >= "22":

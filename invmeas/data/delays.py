@@ -36,7 +36,13 @@ def choose_embedding(
         lag = _whole_steps(lag, spacing, notes)
     if dimension is not None and lag is not None:
         return Embedding(int(dimension), float(lag), channels)
+    return _search(rhythm, channels, dimension, lag, notes)
 
+
+def _search(
+    rhythm: Rhythm, channels: int, dimension: int | None, lag: float | None, notes: list[str]
+) -> Embedding | None:
+    """Choose whichever of the dimension and the lag is not given, and note why."""
     natural = rhythm.period / 4 if rhythm.period else rhythm.fall(0.7)
     tried = [lag / rhythm.step] if lag else [natural * factor for factor in _LAG_FACTORS]
     lags = list(dict.fromkeys(max(1, round(steps)) for steps in tried))
@@ -101,14 +107,19 @@ def _plausible_dimensions(rhythm: Rhythm, lag: float) -> range:
     """What the autocorrelation alone allows.
 
     A signal that repeats itself traces a closed curve, which three coordinates always untangle.
-    A smooth one has inertia and needs two: doubling a short lag quadruples its mean squared
+    With two peaks a period it crosses itself in a plane, too briefly to show in mean errors.
+    A smooth signal has inertia and needs two: doubling a short lag quadruples its mean squared
     change, but at most doubles that of a scalar diffusion, with or without sensor noise.
     """
     half = max(1, round(lag / 2))
     lags = [1, half, 2 * half, round(rhythm.period or 0)]
     signal, short, double, recurrence = rhythm.correlation.take(lags, mode="clip")
+    if rhythm.period and recurrence > 0.85 * signal:
+        first_half = rhythm.correlation[: round(rhythm.period / 2) + 1]
+        two_peaks = (first_half - np.minimum.accumulate(first_half)).max() > 0.2 * signal
+        return range(3 if two_peaks else 2, 4)
     if rhythm.period:
-        return range(2, 4 if recurrence > 0.85 * signal else _MOST_DELAYS + 1)
+        return range(2, _MOST_DELAYS + 1)
     return range(2 if 1 - double > 2.5 * (1 - short) else 1, _MOST_DELAYS + 1)
 
 
@@ -119,7 +130,7 @@ def _simplest(errors: dict[tuple[int, int], float], rhythm: Rhythm) -> tuple[int
     so a gain of a few times its variance does not count.
     """
     best = min(errors.values())
-    enough = 1.5 * best + 3 * min(_noise_variance(rhythm), best) + 0.01
+    enough = 1.5 * best + 6 * min(_noise_variance(rhythm), best) + 0.004
     return next(choice for choice, error in errors.items() if error <= enough)
 
 

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -18,30 +18,41 @@ def load_table(
     path: Path, decimal: str | None, sheet: str | None, wanted: Collection[str], notes: list[str]
 ) -> tuple[pd.DataFrame, str]:
     """The table in a local file, and the decimal mark of any numbers that are still text."""
-    with path.open("rb") as file:
-        match path.suffix.lower():
-            case ".npy":
-                frame = _from_arrays({"": np.load(file, allow_pickle=False)}, notes)
-            case ".npz":
-                frame = _from_arrays(np.load(file, allow_pickle=False), notes)
-            case ".mat":
-                from scipy.io import loadmat  # slow to import
-
-                frame = _from_arrays(loadmat(file, simplify_cells=True), notes)
-            case ".json":
-                frame = _from_json(json.load(file), notes)
-            case ".parquet" | ".pq":
-                frame = pd.read_parquet(file)
-                frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
-            case ".xlsx" | ".xlsm":
+    try:
+        with path.open("rb") as file:
+            suffix = path.suffix.lower()
+            if suffix in _READERS:
+                return _READERS[suffix](file, notes), decimal or "."
+            if suffix in (".xlsx", ".xlsm"):
                 return read_text(_sheet_as_text(file, sheet), decimal, wanted, notes)
-            case _:
-                with io.TextIOWrapper(file, "utf-8-sig", errors="replace") as text:
-                    return read_text(text, decimal, wanted, notes)
-    return frame, decimal or "."
+            with io.TextIOWrapper(file, "utf-8-sig", errors="replace") as text:
+                return read_text(text, decimal, wanted, notes)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each format's library has its own for a damaged file
+        raise InputError(f"cannot be read: {str(error).strip()}") from error
 
 
-def _sheet_as_text(file: io.BufferedReader, sheet: str | None) -> io.StringIO:
+def _read_numpy(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
+    content = np.load(file, allow_pickle=False)
+    return _from_arrays({"": content} if isinstance(content, np.ndarray) else content, notes)
+
+
+def _read_matlab(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
+    from scipy.io import loadmat  # slow to import
+
+    try:
+        return _from_arrays(loadmat(file, simplify_cells=True), notes)
+    except NotImplementedError:
+        raise InputError("MATLAB's format 7.3 is not read; save it with the option -v7.") from None
+
+
+def _read_parquet(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
+    frame = pd.read_parquet(file)
+    return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+
+
+def _sheet_as_text(file: BinaryIO, sheet: str | None) -> io.StringIO:
     """A sheet has the same titles, units and footers as a text export, so it is read as one."""
     sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, engine="openpyxl")
     longest = max(map(len, sheets.values()))
@@ -54,7 +65,8 @@ def _sheet_as_text(file: io.BufferedReader, sheet: str | None) -> io.StringIO:
     return io.StringIO(cells.to_csv(sep=";", header=False, index=False, lineterminator=";\n"))
 
 
-def _from_json(content: Any, notes: list[str]) -> pd.DataFrame:
+def _read_json(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
+    content = json.load(file)
     if not isinstance(content, dict):
         return _from_arrays({"": content}, notes)
     if {"columns", "data"} <= content.keys():
@@ -82,32 +94,44 @@ def _leaves(content: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
 def _from_arrays(content: Mapping[str, Any], notes: list[str]) -> pd.DataFrame:
     """Vectors and matrices of the greatest length as columns; (records, n, d) is stacked."""
     leaves = list(_leaves(content))
-    arrays = [(name, array) for name, array in leaves if array.ndim in (1, 2, 3)]
-    length = max(
-        (max(array.shape[:2]) if array.ndim < 3 else array.shape[1] for _, array in arrays),
-        default=0,
-    )
-    records = max((len(array) for _, array in arrays if array.ndim == 3), default=1)
+    arrays = [
+        (name, _stacked(array)) for name, array in leaves if array.size and 0 < array.ndim < 4
+    ]
+    if not arrays:
+        raise InputError("found no arrays of samples.")
+    records = max(len(array) for _, array in arrays)
+    length = max(array.shape[1] for _, array in arrays)
     columns = [pd.Series(np.repeat(np.arange(records), length), name="record")] * (records > 1)
     for name, array in arrays:
-        label = repr(name) if name else "the array"
-        if array.ndim == 2 and len(array) <= MAX_COORDINATES < length == array.shape[1]:
-            notes.append(
-                f"Took the rows of {label} {array.shape} for columns: it looks transposed."
-            )
-            array = array.T
-        if array.ndim < 3 and len(array) == length:
-            array = np.broadcast_to(
-                array.reshape(length, -1), (records, length, array[0].size if array.ndim > 1 else 1)
-            )
-        if array.shape[:2] != (records, length):
-            notes.append(f"Skipped {label}, whose shape {array.shape} does not fit the rest.")
+        if array.shape[1] != length or len(array) not in (1, records):
+            notes.append(f"Skipped {name!r}, whose shape does not fit the other arrays.")
             continue
-        for index, column in enumerate(array.reshape(records * length, -1).T):
-            title = (name if array.shape[2] == 1 else f"{name}{index}") if name else index
-            columns.append(pd.Series(column.astype(column.dtype.newbyteorder("=")), name=title))
-    if not columns:
-        raise InputError("found no arrays of samples.")
+        rows = np.broadcast_to(array, (records, *array.shape[1:])).reshape(records * length, -1)
+        for index, column in enumerate(rows.T):
+            title = (name if rows.shape[1] == 1 else f"{name}{index}") if name else index
+            columns.append(pd.Series(column, name=title))
+    if any(_lies_flat(array) for _, array in leaves):
+        notes.append("A matrix looks transposed, so its rows were taken for columns.")
     frame = pd.concat(columns, axis=1)
     frame.attrs = {name: float(a) for name, a in leaves if a.ndim == 0 and a.dtype.kind in "iuf"}
     return frame
+
+
+def _lies_flat(array: np.ndarray) -> bool:
+    return array.ndim == 2 and len(array) <= MAX_COORDINATES < array.shape[1]
+
+
+def _stacked(array: np.ndarray) -> np.ndarray:
+    """The array as (records, n, d), in the byte order that pandas needs."""
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = array.T if _lies_flat(array) else array
+    return array if array.ndim == 3 else array.reshape(1, len(array), -1)
+
+
+_READERS = {
+    ".npy": _read_numpy,
+    ".npz": _read_numpy,
+    ".mat": _read_matlab,
+    ".json": _read_json,
+    ".parquet": _read_parquet,
+}

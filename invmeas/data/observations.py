@@ -59,7 +59,10 @@ class Observations:
         return replace(self._rows(rows), record=np.cumsum(opens) - 1)
 
     def split(self, fraction: float) -> tuple["Observations", tuple[Series, ...]]:
-        """What is left without the last `fraction` of each record, and those ends as measured."""
+        """What is left without the last `fraction` of each record, and those ends as measured.
+
+        Split first and bootstrap afterwards, or else held-out rows would leak into the blocks.
+        """
         if not 0 < fraction < 1:
             raise InputError(f"The held-out fraction must lie between 0 and 1, not {fraction}.")
         bounds = np.searchsorted(self.record, np.arange(len(self.series) + 1))
@@ -121,7 +124,9 @@ def prepare(
     report_drift(series, channels, notes)
     embedding = choose_embedding(series, dimension, lag, notes)
     quantum = digitiser_steps(series)
-    if steps := [f"{step:.4g} for {name}" for name, step in zip(channels, quantum, strict=True) if step]:
+    if steps := [
+        f"{step:.4g} for {name}" for name, step in zip(channels, quantum, strict=True) if step
+    ]:
         notes.append(f"Dithered the values within their resolution: {', '.join(steps)}.")
 
     spacing, even = sampling(record.times for record in series)

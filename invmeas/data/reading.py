@@ -61,17 +61,11 @@ def read(
         remarks: list[str] = []
         try:
             frame, mark = load_table(file, decimal, sheet, selection.wanted, remarks)
-            frame = _tidied(frame, mark, codes)
-            names, found = selection.records(frame, remarks)
-            found = [record[skip:] for record in found]
-            records += [resampled(record, resample) for record in found] if resample else found
-        except MemoryError:
-            raise
-        except Exception as error:  # each format's library has its own for a damaged file
-            reason = str(error).strip()
-            raise InputError(
-                f"{file}: {reason if isinstance(error, InputError) else f'cannot be read: {reason}'}"
-            ) from error
+            names, found = selection.records(_tidied(frame, mark, codes), remarks)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from error
+        found = [record[skip:] for record in found]
+        records += [resampled(record, resample) for record in found] if resample else found
         selection = replace(selection, columns=selection.columns or list(names))
         notes += [f"{file.name}: {remark}" for remark in remarks]
     if skip:

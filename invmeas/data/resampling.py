@@ -9,30 +9,36 @@ from invmeas.errors import InputError
 
 def resampled(record: Series, width: str | float) -> Series:
     """Means over bins, each stamped with its start. An empty bin is a gap."""
-    times = np.arange(len(record), dtype=float) if record.times is None else record.times
     if not len(record):
         return record
-    frame = pd.DataFrame(record.values, index=times)
+    frame = pd.DataFrame(record.values, index=record.times)
+    dated = frame.index.dtype.kind in "Mm"
     try:
-        if times.dtype.kind in "Mm":
-            rule = pd.tseries.frequencies.to_offset(
-                width if isinstance(width, str) else pd.Timedelta(days=width)
-            )
-            start = frame.index.min()
-            bins = (frame.index.max() - start) / ((start + 2 * rule) - (start + rule))
-        else:
-            bins = np.ptp(times) / float(width)
-    except (ValueError, TypeError):
-        bins = -1
-    if not 0 <= bins <= 10 * len(record):
+        means = _by_calendar(frame, width) if dated else _by_number(frame, float(width))
+    except (ValueError, ZeroDivisionError):
+        example = "such as '7D', '1h' or 'MS'" if dated else "in the times' unit"
         raise InputError(
-            f"resample={width!r} must be a bin no shorter than the time step: '7D', '1h' or 'MS' "
-            "for dates, and a number otherwise."
-        )
-    if times.dtype.kind in "Mm":
-        means = frame.resample(rule).mean()
-        return Series(means.to_numpy(), means.index.to_numpy())
+            f"resample={width!r} must be a width above the time step, {example}."
+        ) from None
+    return Series(means.to_numpy(), means.index.to_numpy())
+
+
+def _by_calendar(frame: pd.DataFrame, width: str | float) -> pd.DataFrame:
+    rule = pd.tseries.frequencies.to_offset(width if isinstance(width, str) else f"{width:g}D")
+    start = frame.index.min() + rule
+    _check_bins((frame.index.max() - frame.index.min()) / (start + rule - start), len(frame))
+    return frame.resample(rule).mean()
+
+
+def _by_number(frame: pd.DataFrame, width: float) -> pd.DataFrame:
+    start = frame.index.min()
+    _check_bins(float(frame.index.max() - start) / width, len(frame))
     # The allowance keeps a sample that lies on an edge from rounding into the bin before.
-    which = np.floor((times - times.min()) / float(width) + 1e-6).astype(int)
-    means = frame.groupby(which).mean().reindex(range(which.max() + 1))
-    return Series(means.to_numpy(), times.min() + float(width) * means.index.to_numpy())
+    bins = np.floor((frame.index - start) / width + 1e-6).astype(int)
+    means = frame.groupby(bins).mean().reindex(range(bins.max() + 1))
+    return means.set_axis(start + width * means.index)
+
+
+def _check_bins(bins: float, rows: int) -> None:
+    if not 0 <= bins <= 10 * rows:
+        raise ValueError("nearly all bins would be empty")

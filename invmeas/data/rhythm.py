@@ -81,10 +81,8 @@ class Rhythm:
         if not clear.any():
             return None
         # A harmonic recovers sooner than the fundamental, but by less.
-        nearby = rise[: 4 * np.argmax(clear)]
-        first = int(
-            np.argmax(clear[: len(nearby)] & (nearby >= 0.7 * nearby[clear[: len(nearby)]].max()))
-        )
+        peaks = np.where(clear, rise, 0)[: 4 * np.argmax(clear)]
+        first = int(np.argmax(peaks >= 0.7 * peaks.max()))
         rough = first + int(np.argmax(rise[first : round(1.5 * first) + 1]))
         # Sharpen it to the peak of the spectrum, smoothed over ten periods.
         lags = lags[: 10 * rough]

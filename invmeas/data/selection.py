@@ -9,9 +9,16 @@ import numpy as np
 import pandas as pd
 
 from invmeas.data.cells import without_fill_values
-from invmeas.data.columns import find, named, record_label, require_numbers, signal_columns
+from invmeas.data.columns import (
+    find,
+    is_numeric,
+    named,
+    record_label,
+    require_numbers,
+    signal_columns,
+)
 from invmeas.data.series import Array, Series, counted
-from invmeas.data.timing import Clock, find_clock
+from invmeas.data.timing import Clock, evident_clock, named_clock
 from invmeas.errors import InputError
 
 Name = str | int
@@ -50,20 +57,12 @@ class Selection:
         names = [find(frame, name) for name in self.columns]
         label = (find(frame, self.group), True) if self.group is not None else record_label(frame)
         taken = [label[0]] if label else []
-        rest = frame if self.time is not None else frame.drop(columns=names + taken)
-        rest = rest.loc[:, rest.count() > 0]
-        alone = not names and rest.shape[1] == 1 and self.time is None
-        clock = None if alone else find_clock(rest, self.time, self.dayfirst)
-        names = names or _evident_signals(
-            frame, taken + list(clock.columns if clock else ()), notes
-        )
-        values = np.column_stack([without_fill_values(require_numbers(frame[n])) for n in names])
-        if empty := [
-            n for n, column in zip(names, values.T, strict=True) if np.isnan(column).all()
-        ]:
-            raise InputError(f"column {empty[0]!r} has no values.")
+        clock = self._clock(frame, names + taken)
+        taken += clock.columns if clock else ()
+        names = names or _evident_signals(frame, taken, notes)
+        values = np.column_stack([_signal(frame[name]) for name in names])
 
-        times, source = _times(clock, frame, len(names), self.time is not None)
+        times, source = _times(clock, frame, len(names))
         rows = np.ones(len(frame), bool) if times is None else ~pd.isna(times)
         gaps = np.isnan(values[rows]).any(axis=1)
         notes.append(
@@ -76,35 +75,48 @@ class Selection:
             parts = [part[::-1] if _newest_first(part) else part for part in parts]
         return tuple(names), parts
 
+    def _clock(self, frame: pd.DataFrame, taken: list[str]) -> Clock | None:
+        if listed(self.time):
+            return named_clock(frame, listed(self.time), self.dayfirst)
+        rest = [name for name in frame if name not in taken and frame[name].count()]
+        if not self.columns and len(rest) == 1 and is_numeric(frame[rest[0]]):
+            return None  # a lone column is the signal, whatever it looks like
+        return evident_clock(frame[rest], self.dayfirst)
+
 
 def unpack_frame(
     table: pd.DataFrame | pd.Series, timed: bool, notes: list[str]
 ) -> tuple[Array, Array | None, tuple[str, ...]]:
     """The values, times and names in a user's own table. `timed` says that times came apart."""
-    frame = named(
-        table.to_frame("x" if table.name is None else table.name) if table.ndim == 1 else table
-    )
-    frame = frame.infer_objects()
+    if isinstance(table, pd.Series):
+        table = table.to_frame("x" if table.name is None else table.name)
+    frame = named(table).infer_objects()
     if label := record_label(frame):
         raise InputError(
             f"Column {label[0]!r} tells several records apart. Pass them as a list: "
             f"[part for _, part in frame.groupby({label[0]!r})]."
         )
-    index = frame.index.to_series(name=str(frame.index.name or "index")).reset_index(drop=True)
-    clock = find_clock(frame, None, None) if frame.shape[1] > 1 else None
+    clock = evident_clock(frame, None) if frame.shape[1] > 1 and len(frame) else None
     names = signal_columns(frame, clock.columns if clock else ())
     if not names:
         raise InputError(f"Found no column of numbers among {list(frame.columns)}.")
     if unused := [name for name in frame if name not in names]:
         notes.append(f"Took {', '.join(names)} for the signals, and not {', '.join(unused)}.")
-    values = np.column_stack(
-        [require_numbers(frame[name]).to_numpy(float, na_value=np.nan) for name in names]
-    )
-    if not timed and not isinstance(frame.index, pd.RangeIndex | pd.MultiIndex):
-        if clock is None or clock.counts_rows or index.dtype.kind == "M":
-            clock = find_clock(index.to_frame(), None, None)
-    times, _ = _times(None if timed else clock, pd.DataFrame(), len(names), asked=False)
-    return values, times, tuple(names)
+    columns = [require_numbers(frame[name]).to_numpy(float, na_value=np.nan) for name in names]
+
+    index = frame.index
+    if not timed and not isinstance(index, pd.RangeIndex | pd.MultiIndex):
+        by_index = evident_clock(index.to_frame(False, str(index.name or "index")), None)
+        clock = by_index if by_index and (not clock or clock.counts_rows) else clock
+    times, _ = _times(None if timed else clock, pd.DataFrame(), len(names))
+    return np.column_stack(columns), times, tuple(names)
+
+
+def _signal(column: pd.Series) -> Array:
+    values = without_fill_values(require_numbers(column))
+    if np.isnan(values).all():
+        raise InputError(f"column {column.name!r} has no values.")
+    return values
 
 
 def _rows_where(frame: pd.DataFrame, name: str, wanted: list[Any]) -> pd.DataFrame:
@@ -124,20 +136,24 @@ def _evident_signals(frame: pd.DataFrame, taken: list[str], notes: list[str]) ->
     if not names:
         raise InputError(f"found no column of samples among {list(frame.columns)}.")
     sample = frame[names].iloc[:: max(1, len(frame) // 5000)]
-    doubtful = [n for n in names if sample[n].value_counts(dropna=False).iloc[0] > len(sample) / 2]
-    if len(names) > 1 and doubtful:
+    if len(names) > 1 and (doubtful := [name for name in names if _is_doubtful(sample[name])]):
         raise InputError(
-            f"not every column looks like a signal ({doubtful[0]!r} mostly has one value or "
-            f"none); set columns= to some of {names}."
+            f"it is not plain that all columns are signals, {doubtful[0]!r} for one; set "
+            f"columns= to some of {names}."
         )
-    if unused := [name for name in frame if name not in names + taken and frame[name].count()]:
-        notes.append(f"Left out {', '.join(unused)}: text, constants or counters.")
+    if unused := [name for name in frame if name not in names + taken]:
+        notes.append(f"Left out {', '.join(unused)}: text, counters, constant or empty.")
     return names
 
 
-def _times(
-    clock: Clock | None, frame: pd.DataFrame, signals: int, asked: bool
-) -> tuple[Array | None, str]:
+def _is_doubtful(column: pd.Series) -> bool:
+    """Whether its name is repeated, or it is mostly one value or empty, or a flag of few values."""
+    counts = column.value_counts(dropna=False)
+    flag = len(counts) <= min(4, len(column) / 20)
+    return "@" in column.name or counts.iloc[0] > max(1, len(column) / 2) or flag
+
+
+def _times(clock: Clock | None, frame: pd.DataFrame, signals: int) -> tuple[Array | None, str]:
     """The rows' times, and the words that say where they are from."""
     settings = {name.lower(): value for name, value in frame.attrs.items() if value > 0}
     steps = [settings[name] for name in _STEP_NAMES & settings.keys()]
@@ -147,7 +163,7 @@ def _times(
         return steps[0] * counts, f"at the file's time step of {steps[0]:g}"
     if clock is None:
         return None, "without times"
-    if clock.counts_rows and signals > 1 and not asked:
+    if clock.counts_rows and signals > 1:
         return None, f"without times (if the rows are in order, set time={clock.columns[0]})"
     return clock.times, f"against {', '.join(clock.columns)}"
 

@@ -8,6 +8,7 @@ from invmeas.data.rhythm import dominant_period
 from invmeas.data.series import Array, Series, counted, join, sampling, thin
 
 _SHORTEST = 60  # samples; a shorter record cannot show that it has settled
+_LONGEST = 0.4  # of a record; a longer transient cannot be told from a drift
 _BLOCKS = 10
 
 
@@ -27,8 +28,14 @@ def without_transients(series: Sequence[Series], notes: list[str]) -> tuple[Seri
         if cycle >= 5:
             amplitudes = [_log_amplitudes(signal, cycle) for signal in signals]
             starts[judged] = np.maximum(starts[judged], cycle * _settling(amplitudes, 0.1))
+    unsettled = starts > _LONGEST * np.array([len(record) for record in series])
+    if unsettled.any():
+        notes.append("A start-up transient or a drift fills much of a record, and was kept.")
+        starts[unsettled] = 0
     if starts.any():
-        where = f" of {counted(np.count_nonzero(starts), 'record')}" if len(series) > 1 else ""
+        where = (
+            f" of {counted(int(starts.astype(bool).sum()), 'record')}" if len(series) > 1 else ""
+        )
         notes.append(
             f"Left out a start-up transient: the first {counted(starts.sum(), 'sample')}{where}."
         )
@@ -58,15 +65,16 @@ def _approach(distance: Array) -> int:
     `distance` is 1 at the edge of the settled range. A rare excursion starts inside that range,
     and a stay in another well keeps its distance, so neither is an approach.
     """
-    outside = np.flatnonzero(distance > 1.25)
-    if len(outside) < 2:
+    far, outside = np.flatnonzero(distance > 2), np.flatnonzero(distance > 1.25)
+    if not len(far):
         return 0
-    lead = np.nan_to_num(distance[: max(3, outside[-1] + 1)])
+    last = outside[outside <= 2 * far[-1] + 2][-1]  # later ones stray outside by chance
+    lead = np.nan_to_num(distance[: max(3, last + 1)])
     early, middle, late = (third.max(initial=0) for third in np.array_split(lead, 3))
     far_at_once = lead[: len(lead) // 5 + 1].max() > max(2, 0.8 * early)
     if not (far_at_once and early > 1.2 * middle and middle > max(1.25, 1.05 * late)):
         return 0
-    return min(len(distance), round(1.5 * len(lead)))
+    return round(1.5 * len(lead))  # on from the edge of the range, to well inside it
 
 
 def report_drift(series: Sequence[Series], channels: Sequence[str], notes: list[str]) -> None:
@@ -78,8 +86,8 @@ def report_drift(series: Sequence[Series], channels: Sequence[str], notes: list[
         column = column[np.isfinite(column)]
         if len(column) < _SHORTEST:
             continue
-        for what, statistic, least in [("mean", np.mean, 0.5), ("spread", np.std, 0.25)]:
-            curve = statistic(_blocks(column), axis=1)
+        blocks = _blocks(column)
+        for what, curve, least in [("mean", blocks.mean(1), 0.5), ("spread", blocks.std(1), 0.25)]:
             if abs(curve[-1] - curve[0]) > least * column.std() and _is_steady(curve):
                 notes.append(
                     f"The {what} of {name} drifts from {curve[0]:.6g} to {curve[-1]:.6g}, but the "

@@ -2,19 +2,31 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from invmeas.data.columns import find, is_index, is_monotone, is_numeric, plain
+from invmeas.data.columns import (
+    FEW_ROWS,
+    find,
+    is_counter,
+    is_index,
+    is_numeric,
+    plain,
+    require_numbers,
+)
 from invmeas.data.dates import DATE, TIME_OF_DAY, compact_dates, parse_stamps, past_midnight
 from invmeas.data.series import Array
 from invmeas.errors import InputError
 
-_UNITS = r"( ?(s|sec|seconds|ms|us|ns|min|h|d|days|utc))?"
-_TIME = rf"(time ?stamps?|times?|date ?time|date|(mess )?datum|zeit|temps|elapsed( time)?|epoch){_UNITS}|t (m?s|us)"
-_PERHAPS_TIME = r"t|.*(time|date).*|s|ms|(milli|micro)?sec(ond)?s?|min(ute)?s?|hours?|days?|weeks?|months?|years?|yr|mjd|jd"
+_TIME = (
+    r"(time ?stamps?|times?|date ?time|date|(mess )?datum|zeit|elapsed( time)?|epoch)"
+    r"( ?(s|sec|seconds|ms|us|ns|min|h|d|days|utc))?|t (s|ms|us)"
+)
+_PERHAPS_TIME = (
+    r"t|.*(time|date).*|s|ms|(milli|micro)?sec(ond)?s?|min(ute)?s?|(hour|day|week|month|year)s?|yr"
+)
 _AGE = r"(.* )?(age|[km]?(a|yrs?|years?) ?bp)( .*)?"
 _PARTS = {
     "year": r"years?|yr|yy(yy)?|jahr",
@@ -37,72 +49,73 @@ class Clock:
     counts_rows: bool = False  # a mere index, which does not say that the rows are in order
 
 
-def find_clock(
-    frame: pd.DataFrame, time: str | int | Sequence[str | int] | None, dayfirst: bool | None
-) -> Clock | None:
-    """The clock in the columns named by `time`, or else the most evident one."""
-    if time is None:
-        return _evident_clock(frame, dayfirst)
-    if isinstance(time, str) and time.startswith("-"):
-        name = find(frame, time[1:])
-        return Clock(-frame[name].to_numpy(float), (name,))
-    names = [find(frame, name) for name in ([time] if isinstance(time, str | int) else time)]
-    if len(names) == 1:
-        return _from_column(frame[names[0]], dayfirst)
-    if is_numeric(frame[names[0]]) and compact_dates(frame[names[0]]) is None:
+def evident_clock(frame: pd.DataFrame, dayfirst: bool | None) -> Clock | None:
+    """The clock that the columns' names and contents point to, if any."""
+    return _calendar_clock(frame, dayfirst) or _running_clock(frame)
+
+
+def named_clock(frame: pd.DataFrame, time: Sequence[str | int], dayfirst: bool | None) -> Clock:
+    """The clock in one column, in a date and a time of day, or in year, month, day and so on."""
+    if len(time) == 1 and isinstance(time[0], str) and time[0].startswith("-"):
+        ages = require_numbers(frame[find(frame, time[0][1:])])
+        return Clock(-ages.to_numpy(float, na_value=np.nan), (ages.name,))
+    first, *others = names = [find(frame, name) for name in time]
+    if not others:
+        return _from_column(frame[first], dayfirst)
+    if is_numeric(frame[first]) and compact_dates(frame[first]) is None:
         return _from_parts(frame, dict(zip(_PARTS, names, strict=False)))
-    return _with_time_of_day(_from_column(frame[names[0]], dayfirst), frame[names[1]])
+    return _with_time_of_day(_from_column(frame[first], dayfirst), frame[others[0]])
 
 
-def _evident_clock(frame: pd.DataFrame, dayfirst: bool | None) -> Clock | None:
-    def called(pattern: str) -> list[str]:
-        return [name for name in frame.columns if re.fullmatch(pattern, plain(name))]
+def _called(frame: pd.DataFrame, pattern: str) -> list[str]:
+    return [name for name in frame.columns if re.fullmatch(pattern, plain(name))]
 
-    def spelled(pattern: re.Pattern[str]) -> list[str]:
-        text = (name for name in frame.columns if frame[name].dtype.kind == "O")
-        return [n for n in text if pattern.fullmatch(str(next(iter(frame[n].dropna()), "")))]
 
-    parts = {part: names[0] for part, pattern in _PARTS.items() if (names := called(pattern))}
-    dates = [name for name in frame.columns if frame[name].dtype.kind in "Mm"] + spelled(DATE)
-    timed = [name for name in called(_TIME) if is_numeric(frame[name])]
-    dates += [name for name in timed if compact_dates(frame[name]) is not None]
-    hours = spelled(TIME_OF_DAY)
+def _spelled(frame: pd.DataFrame, pattern: re.Pattern[str]) -> list[str]:
+    """The text columns whose first entry matches."""
+    text = (name for name in frame.columns if frame[name].dtype.kind == "O")
+    return [name for name in text if pattern.fullmatch(str(next(iter(frame[name].dropna()), "")))]
+
+
+def _calendar_clock(frame: pd.DataFrame, dayfirst: bool | None) -> Clock | None:
+    """From a column of dates, or from columns of their parts; either may have a time of day."""
+    parts = {part: names[0] for part, name in _PARTS.items() if (names := _called(frame, name))}
+    hours = _spelled(frame, TIME_OF_DAY) + _called(frame, _PARTS["hour"])
+    dates = [name for name in frame if frame[name].dtype.kind == "M"] + _spelled(frame, DATE)
+    dates += [name for name in _called(frame, _TIME) if compact_dates(frame[name]) is not None]
     # A constant date says when the run was made, and another column tells its time.
-    dates = [name for name in dates if hours or frame[name].nunique() > 1]
+    dates = [name for name in dates if hours or (frame[name] != frame[name].iloc[0]).any()]
     if dates:
         clock = _from_column(frame[dates[0]], dayfirst)
-        within = hours or [parts[part] for part in ["hour"] if part in parts]
-        whole_days = (
-            clock.times.dtype.kind == "M" and not (clock.times > clock.times.astype("M8[D]")).any()
-        )
-        return _with_time_of_day(clock, frame[within[0]]) if within and whole_days else clock
-    if "year" in parts and ("month" in parts or "doy" in parts):
+    elif "year" in parts and ("month" in parts or "doy" in parts):
         clock = _from_parts(frame, parts)
-        return _with_time_of_day(clock, frame[hours[0]]) if hours and "hour" not in parts else clock
-
-    # "T" may be a temperature and "rise time" a signal, so such names count only if they tick.
-    perhaps = [n for n in called(f"{_PERHAPS_TIME}|{_AGE}") if n == "t" or _ticks(frame[n])]
-    counting = [name for name in frame.columns if is_monotone(frame[name])]
-    if len(frame) < 20:  # a few samples of a signal can rise by chance
-        counting = [name for name in counting if name in frame.columns[:1]]
-    counting.sort(key=lambda name: is_index(frame[name]))
-    names = hours + timed + perhaps + counting
-    if not names:
+    else:
         return None
-    clock = _from_column(frame[names[0]], dayfirst)
-    mere_index = not (hours or timed or perhaps) and is_index(frame[names[0]])
-    if mere_index and clock.times.dtype.kind != "M":
-        return Clock(clock.times, clock.columns, forward=False, counts_rows=True)
-    return clock
+    hours = [name for name in hours if name not in clock.columns]
+    whole_days = not (clock.times > clock.times.astype("M8[D]")).any()
+    return _with_time_of_day(clock, frame[hours[0]]) if hours and whole_days else clock
 
 
-def _ticks(column: pd.Series) -> bool:
-    """Whether nearly all its steps go one way, and they span more than a signal's slow swings."""
-    if not is_numeric(column):
-        return False
-    signs = np.sign(np.diff(column.dropna().to_numpy(float)))
-    signs = signs[signs != 0]
-    return len(signs) > 0 and abs(signs.mean()) > 0.8
+def _running_clock(frame: pd.DataFrame) -> Clock | None:
+    """From one column that is named like a time, or else behaves like one."""
+    durations = [name for name in frame if frame[name].dtype.kind == "m"]
+    certain = durations + _spelled(frame, TIME_OF_DAY)
+    certain += [name for name in frame if _is_time(name) and is_numeric(frame[name])]
+    # "T" may be a temperature and "rise time" a signal, so such names count only if they tick.
+    likely = [n for n in _called(frame, f"{_PERHAPS_TIME}|{_AGE}") if is_counter(frame[n])]
+    if certain or likely:
+        return _from_column(frame[(certain + likely)[0]], None)
+    eligible = frame.columns if len(frame) >= FEW_ROWS else frame.columns[:1]
+    counters = [frame[name] for name in eligible if is_counter(frame[name])]
+    if not counters:
+        return None
+    column = min(counters, key=is_index)
+    clock = _from_column(column, None)
+    return replace(clock, counts_rows=clock.times.dtype.kind == "f" and is_index(column))
+
+
+def _is_time(name: str) -> bool:
+    return name == "t" or bool(re.fullmatch(_TIME, plain(name)))
 
 
 def _from_column(column: pd.Series, dayfirst: bool | None) -> Clock:
@@ -110,30 +123,38 @@ def _from_column(column: pd.Series, dayfirst: bool | None) -> Clock:
     if not is_numeric(column):
         times = parse_stamps(column, f"column {name!r}", dayfirst)
         return Clock(past_midnight(times) if times.dtype.kind == "m" else times, (name,))
-    if re.fullmatch(_AGE, plain(name)) and (
-        re.search("bp|ka|ma", name.lower()) or column.is_monotonic_decreasing
-    ):
-        return Clock(-column.to_numpy(float, na_value=np.nan), (name,))
-    dates = compact_dates(column)
+    numbers = column.to_numpy(float, na_value=np.nan)
+    # The age of a growing thing rises with time, and an age before the present falls.
+    before_present = re.search("bp|ka|ma", name.lower()) or column.is_monotonic_decreasing
+    if re.fullmatch(_AGE, plain(name)) and before_present:
+        return Clock(-numbers, (name,))
+    if (dates := compact_dates(column)) is not None:
+        return Clock(dates, (name,))
+    if plain(name) in ("date", "datum") and 2e4 < column.min() < column.max() < 8e4:
+        serial = pd.to_datetime(numbers, unit="D", origin="1899-12-30")  # a spreadsheet's days
+        return Clock(serial.round("s").to_numpy(), (name,))
     forward = bool(re.fullmatch(f"{_TIME}|{_PERHAPS_TIME}", plain(name)))
-    return Clock(
-        column.to_numpy(float, na_value=np.nan) if dates is None else dates, (name,), forward
-    )
+    return Clock(numbers, (name,), forward)
 
 
 def _with_time_of_day(clock: Clock, column: pd.Series) -> Clock:
     if is_numeric(column):
-        within = pd.to_timedelta(column, unit="h").to_numpy()
+        hours, minutes = divmod(column, 100) if column.max() > 24 else (column, 0)  # as in 1430
+        within = pd.to_timedelta(60 * hours + minutes, unit="min").to_numpy()
     else:
         within = parse_stamps(column, f"column {column.name!r}")
+    if clock.times.dtype.kind != "M" or within.dtype.kind != "m":
+        raise InputError(f"{clock.columns[0]!r} and {column.name!r} are not a date and its hour.")
     return Clock(clock.times + within, (*clock.columns, column.name))
 
 
 def _from_parts(frame: pd.DataFrame, parts: dict[str, str]) -> Clock:
     fields = pd.DataFrame({part: frame[name] for part, name in parts.items()})
     if "month" in fields and not is_numeric(fields["month"]):
-        fields["month"] = pd.to_datetime(fields["month"].str[:3], format="%b").dt.month
-    fields = fields.apply(pd.to_numeric)
+        fields["month"] = pd.to_datetime(
+            fields["month"].str[:3], format="%b", errors="coerce"
+        ).dt.month
+    fields = fields.apply(pd.to_numeric, errors="coerce")
     day_of_year = fields.pop("doy") if "doy" in fields else None
     dated = fields.notna().all(axis=1)
     if fields["year"].max() < 100:
@@ -141,5 +162,5 @@ def _from_parts(frame: pd.DataFrame, parts: dict[str, str]) -> Clock:
     whole = fields[dated].assign(**{part: 1 for part in ("month", "day") if part not in fields})
     dates = pd.to_datetime(whole, errors="coerce").reindex(frame.index)
     if day_of_year is not None and "day" not in fields:
-        dates += pd.to_timedelta(day_of_year - dates.dt.dayofyear, unit="D")
+        dates += pd.to_timedelta(day_of_year - dates.dt.day_of_year, unit="D")
     return Clock(dates.to_numpy(), tuple(parts.values()))
