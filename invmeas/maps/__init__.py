@@ -13,6 +13,7 @@ from invmeas.maps.elementary import (
     Translation,
     Triangle,
 )
+from invmeas.maps.evenness import histogram_error
 from invmeas.maps.lyapunov import lyapunov_spectrum
 from invmeas.maps.rosenblatt import Rosenblatt
 from invmeas.maps.ulam import invariant_masses, ulam_matrix
@@ -33,6 +34,7 @@ __all__ = [
     "Transport",
     "Triangle",
     "UniformMap",
+    "histogram_error",
     "invariant_masses",
     "lyapunov_spectrum",
     "targets",

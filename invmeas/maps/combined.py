@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from invmeas.errors import InputError
-from invmeas.maps.uniform import Coordinates, UniformMap
+from invmeas.maps.uniform import Coordinates, UniformMap, Unseen
 
 
 class _Combination(UniformMap):
@@ -41,10 +41,10 @@ class Product(_Combination):
         known = [exponent for factor in self.parts for exponent in factor.exponents or ()]
         return tuple(sorted(known, reverse=True)) if len(known) == self.dimension else None
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         image: list = []
         for factor, own in self._shares:
-            image += factor.step(z[own], unseen[own])
+            image += factor.step(z[own], unseen)
         return image
 
     def iterate(self, starts: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -77,7 +77,7 @@ class Composition(_Combination):
             return None
         return tuple(np.sum(spectra, 0).tolist())
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         for stage in self._stages:
             z = stage.step(z, unseen)
         return z

@@ -12,7 +12,7 @@ from invmeas.errors import InputError
 from invmeas.maps.combined import in_dimension
 from invmeas.maps.elementary import Identity
 from invmeas.maps.lyapunov import jacobians_along, log_growth
-from invmeas.maps.points import as_points, jacobians, map_points, whole_number
+from invmeas.maps.points import RESOLUTION, as_points, jacobians, map_points, whole_number
 from invmeas.maps.rosenblatt import Rosenblatt
 from invmeas.maps.uniform import UniformMap
 
@@ -87,7 +87,8 @@ class InvariantMap(Transport):
 
     def _log_growth(self, z: Tensor) -> Tensor:
         """`(M^n)' = (R^-1)'(z_n) U'(z_(n-1)) ... U'(z_0) R'(x_0)`: the inner `R` factors cancel."""
-        first, last = jacobians(self.target.inverse, z[[0, -1]]).split(1)
+        ends = z[[0, -1]].clamp(RESOLUTION, 1 - RESOLUTION)  # on a face, rho can be 0 or infinite
+        first, last = jacobians(self.target.inverse, ends).split(1)
         return log_growth(chain([first.inverse()], jacobians_along(self.uniform, z[:-1]), [last]))
 
 

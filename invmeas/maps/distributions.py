@@ -33,7 +33,7 @@ def on_device(transform: Triangular, device: torch.device) -> Triangular:
     return transform.to(device) if isinstance(transform, torch.nn.Module) else transform
 
 
-def _in_float64(value: Any, device: torch.device | str) -> Any:
+def _in_float64(value: Any, device: torch.device | str, copies: dict | None = None) -> Any:
     """A copy of a distribution with float64 parameters, and no check of its arguments.
 
     `Normal(0.0, 3.0)` holds float32, so its `cdf` and `icdf` would disagree by 1e-8.
@@ -41,16 +41,21 @@ def _in_float64(value: Any, device: torch.device | str) -> Any:
     if isinstance(value, Tensor):
         return value.to(device, torch.float64 if value.is_floating_point() else None)
     if isinstance(value, list):
-        return [_in_float64(item, device) for item in value]
-    if isinstance(value, td.Distribution | td.Transform):
-        copy = object.__new__(type(value))
-        vars(copy).update({name: _in_float64(item, device) for name, item in vars(value).items()})
+        return [_in_float64(item, device, copies) for item in value]
+    if not isinstance(value, td.Distribution | td.Transform):
+        return value
+    copies = copies or {}  # a transform and its inverse refer to each other
+    if id(value) not in copies:
+        copy = copies[id(value)] = object.__new__(type(value))
+        vars(copy).update({key: _in_float64(v, device, copies) for key, v in vars(value).items()})
         vars(copy)["_validate_args"] = False
-        return copy
-    return value
+    return copies[id(value)]
 
 
 def _support(distribution: td.Distribution) -> tuple[Tensor, Tensor]:
+    if type(distribution) is td.TransformedDistribution:  # its own `support` is too wide
+        ends = map(td.ComposeTransform(distribution.transforms), _support(distribution.base_dist))
+        return torch.stack(list(ends)).detach().aminmax(dim=0)
     support = getattr(distribution.support, "base_constraint", distribution.support)
     low, high = (
         getattr(support, "lower_bound", -math.inf),
@@ -66,7 +71,7 @@ def _cdf(distribution: td.Distribution, x: Tensor) -> Tensor:
 
 def _quantile(distribution: td.Distribution, z: Tensor) -> Tensor:
     """`icdf`, kept finite at 0 and 1, or else the root of `cdf(x) = z`."""
-    level = nudge(z, RESOLUTION, 1 - RESOLUTION)
+    level = nudge(z, RESOLUTION, 1 - 2 * RESOLUTION)  # HalfNormal goes on to halve 1 - level
     try:
         return distribution.icdf(level)
     except NotImplementedError:
@@ -220,7 +225,8 @@ def _torch_law(batch: td.Distribution, k: int) -> Law:
 
     cdf = member(batch.cdf) if _implements(batch.cdf) else None
     if isinstance(batch, td.Beta):  # quadrature cannot resolve a strong pole at 1
-        cdf = member(partial(betainc, batch.concentration1.numpy(), batch.concentration0.numpy()))
+        shapes = batch.concentration1.numpy(), batch.concentration0.numpy()
+        cdf = member(lambda x: betainc(*shapes, x.numpy()))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         landmarks = batch.sample((_LANDMARKS,)).reshape(_LANDMARKS, -1)[:, k]

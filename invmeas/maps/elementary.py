@@ -13,7 +13,7 @@ from torch import Tensor
 
 from invmeas.errors import InputError
 from invmeas.maps.points import RESOLUTION, whole_number
-from invmeas.maps.uniform import Coordinates, UniformMap
+from invmeas.maps.uniform import Coordinates, UniformMap, Unseen
 
 _MOST_PERIODS = 2**48  # a step keeps only five binary digits of its argument here
 _LONGEST_PERIOD = 2**31  # products of two smaller integers fit in 64 bits
@@ -25,7 +25,7 @@ class Identity(UniformMap):
 
     exponents = (0.0,)
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         return z
 
 
@@ -36,7 +36,7 @@ class Translation(UniformMap):
     """
 
     def __init__(self, shift: float | Fraction | Sequence[float | Fraction]):
-        self.shift = tuple(np.ravel(np.asarray(shift, dtype=object)))
+        self.shift = np.ravel(np.asarray(shift)).tolist()
         if not self.shift or not all(math.isfinite(c) for c in self.shift):
             raise InputError(f"shift must be one or more finite numbers, not {shift!r}")
         self._offsets = [float(c % 1) for c in self.shift]
@@ -64,16 +64,13 @@ class Translation(UniformMap):
     def exponents(self) -> tuple[float, ...]:
         return (0.0,) * self.dimension
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         return [(z[k] + offset) % 1.0 for k, offset in enumerate(self._offsets)]
 
     def iterate(self, starts: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """`start + (k p mod q) / q` in integers, since sums of floats drift off the period."""
-        exact = [Fraction(c if isinstance(c, Fraction) else float(c)) for c in self.shift]
-        ratios = [c.limit_denominator(_LONGEST_PERIOD) for c in exact]
-        if any(
-            abs(r - c) > RESOLUTION * max(1, abs(c)) for r, c in zip(ratios, exact, strict=True)
-        ):
+        ratios = [Fraction(c).limit_denominator(_LONGEST_PERIOD) for c in self.shift]
+        if any(abs(ratio - c) > RESOLUTION for ratio, c in zip(ratios, self.shift, strict=True)):
             return super().iterate(starts, n, rng)
         p, q = np.array([(ratio % 1).as_integer_ratio() for ratio in ratios]).T
         steps = np.arange(n)[:, None, None]
@@ -103,8 +100,8 @@ class Sawtooth(_Periodic):
     def exponents(self) -> tuple[float, ...]:
         return (math.log(self.periods),)
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
-        return (_wrap(z[0], unseen[0], self.periods),)
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
+        return (_wrap(z[0], unseen(), self.periods),)
 
 
 class Triangle(_Periodic):
@@ -114,8 +111,8 @@ class Triangle(_Periodic):
     def exponents(self) -> tuple[float, ...]:
         return (math.log(2 * self.periods),)
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
-        phase = _wrap(z[0], unseen[0], self.periods)
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
+        phase = _wrap(z[0], unseen(), self.periods)
         # Autograd gives abs() no slope at the peak, which orbits of many periods do hit.
         return (2.0 * (phase + (phase > 0.5) * (1.0 - 2.0 * phase)),)
 
@@ -134,8 +131,8 @@ class AsymmetricTriangle(UniformMap):
     def exponents(self) -> tuple[float, ...]:
         return (-sum(share * math.log(share) for share in (self.peak, 1 - self.peak)),)
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
-        x, peak = (z[0] + unseen[0]) % 1.0, self.peak
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
+        x, peak = (z[0] + unseen()) % 1.0, self.peak
         return ((x <= peak) * x / peak + (x > peak) * (1.0 - x) / (1.0 - peak),)
 
 
@@ -160,7 +157,7 @@ class Permutation(UniformMap):
         after = np.r_[0, self.widths[self.order].cumsum()[:-1]][np.argsort(self.order)]
         self._cuts, self._shifts = before[1:].tolist(), (after - before).tolist()
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         (x,) = z
         if isinstance(x, float):
             shift = self._shifts[bisect_right(self._cuts, x)]
@@ -182,9 +179,9 @@ class Baker(UniformMap):
     dimension = 2
     exponents = (math.log(2), -math.log(2))
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         x, y = z
-        return _wrap(x, unseen[0], 2.0), (y + (x >= 0.5)) / 2.0
+        return _wrap(x, unseen(), 2.0), (y + (x >= 0.5)) / 2.0
 
 
 @dataclass(frozen=True)
@@ -194,6 +191,6 @@ class Cat(UniformMap):
     dimension = 2
     exponents = (math.acosh(1.5), -math.acosh(1.5))  # logs of the eigenvalues (3 +- sqrt 5) / 2
 
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
         x, y = z
-        return ((x + x + y) % 1.0 + unseen[0]) % 1.0, ((x + y) % 1.0 + unseen[1]) % 1.0
+        return ((x + x + y) % 1.0 + unseen()) % 1.0, ((x + y) % 1.0 + unseen()) % 1.0

@@ -19,9 +19,10 @@ def whole_number(value: Any, name: str, most: int | None = None) -> int:
     """`value` as a positive integer; `1e6` passes."""
     if not isinstance(value, Real) or value % 1 != 0 or value < 1:
         raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
-    if most is not None and most < value:
-        raise InputError(f"{name} is {value}, but the limit is {most}")
-    return int(value)  # type: ignore[call-overload]
+    number = int(float(value))
+    if most is not None and number > most:
+        raise InputError(f"{name} is {number}, but the limit is {most}")
+    return number
 
 
 def as_points(values: Any, dimension: int, *, in_cube: bool = False) -> Tensor:

@@ -171,16 +171,7 @@ class Rosenblatt:
         cls, path: str | Path, bounds: Any = None, *, invert: bool = False, order: Order = None
     ) -> Self:
         """Brightness as density, or darkness with `invert`. `x` runs right and `y` runs up."""
-        try:
-            with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file)
-                grey = np.asarray(image.convert("F"))
-                masses = grey.max() - grey if invert else grey
-                if image.has_transparency_data:
-                    masses = masses * np.asarray(image.convert("RGBA").getchannel("A"))
-        except (OSError, Image.DecompressionBombError) as error:
-            raise InputError(f"cannot read the image {path}: {error}") from error
-        pixels = as_tensor(masses[::-1].T)
+        pixels = as_tensor(_read_brightness(path, invert)[::-1].T)
         check_masses(pixels, f"the pixels of {path}")
         return cls.from_cells(pixels, bounds, order=order)
 
@@ -188,7 +179,26 @@ class Rosenblatt:
     def from_model(cls, model: FittedModel, *, order: Order = None) -> Self:
         """The stationary density of a fitted model or ensemble."""
         density = model.density()
+        if np.ndim(density.mass) != len(density.grid.bounds):
+            raise InputError(
+                "this model's density is not on a box of cells; "
+                "use Rosenblatt.from_samples(model.sample(n))"
+            )
         return cls.from_cells(density.mass, density.grid.bounds, order=order)
+
+
+def _read_brightness(path: str | Path, invert: bool) -> np.ndarray:
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {path}: {error}") from error
+    grey = np.array(image.convert("F"))
+    if invert:
+        grey = grey.max() - grey
+    if image.has_transparency_data:
+        grey *= np.asarray(image.convert("RGBA").getchannel("A"))
+    return grey
 
 
 def _as_order(order: Order, dimension: int) -> list[int]:

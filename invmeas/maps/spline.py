@@ -22,6 +22,8 @@ from invmeas.maps.points import RESOLUTION, PointMap, nudge
 
 _TOLERANCE = 1e-13  # in the distribution function
 _ACCEPTABLE = 1e-6  # where noise in the density or the spacing of floats stops refinement
+_NEGLIGIBLE = 1e-20  # a share of the mass
+_NARROWEST = 2.0**-960  # in narrower panels, the density at a pole overflows
 _MOST_PANELS = 2**17
 _SPLIT = 0.45  # off centre, where the error of a symmetric panel does not vanish
 _NODES, _WEIGHTS = map(torch.from_numpy, np.polynomial.legendre.leggauss(6))
@@ -67,43 +69,53 @@ def _position(share: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return 2 * share / (linear + (linear**2 + 4 * (1 - linear) * share).sqrt())
 
 
+def _unresolved(left: Tensor, right: Tensor) -> Tensor:
+    """Which panels are too narrow to split in float64."""
+    return right - left <= _NARROWEST + 4 * RESOLUTION * right.abs()
+
+
 def _first_knots(law: Law) -> Tensor:
     """The landmarks, and knots in geometric series towards both ends of the support."""
     centre = law.landmarks.median()
-    spread = (law.landmarks - centre).abs().median()
-    outwards = spread * 2 ** torch.arange(-8, 64, 1 / 32, dtype=torch.float64)
+    spread = law.landmarks.max() - law.landmarks.min()
+    outwards = spread * 2 ** torch.arange(-64, 64, 1 / 32, dtype=torch.float64)
     inwards = spread * 2 ** -torch.arange(960, dtype=torch.float64)
     edges = torch.tensor([law.low, law.high], dtype=torch.float64)
     series = [centre - outwards, centre + outwards, law.low + inwards, law.high - inwards]
     knots = torch.cat([law.landmarks, edges, *series]).clamp(law.low, law.high)
-    knots = knots[knots.isfinite()].unique()
+    return knots[knots.isfinite()].unique()
 
-    # Far out, formulas overflow to NaN: keep to where a tail can hold any mass.
-    tail = (law.density(knots) * (knots - centre)).abs().nan_to_num(nan=0.0, posinf=0.0)
-    check_masses(tail, "the density's values")
-    if max(tail[0] * edges[0].isinf(), tail[-1] * edges[1].isinf()) > _ACCEPTABLE * tail.max():
+
+def _trim_tails(law: Law, knots: Tensor) -> Tensor:
+    """Drop the knots beyond all mass, where formulas overflow to NaN."""
+    density = law.density(knots).abs()
+    masses = torch.minimum(density[:-1], density[1:]) * knots.diff()  # a pole's value misleads
+    panels = masses.isfinite().nonzero().flatten()
+    masses = masses[panels] if len(panels) else masses
+    check_masses(masses, "the density's values (narrow the bounds if they miss a peak)")
+    open_ends = torch.tensor([law.low, law.high]).isinf()
+    if (masses[[0, -1]][open_ends] > _ACCEPTABLE * masses.max()).any():
         raise InputError(
             "the density does not decay towards infinity; give from_density finite bounds"
         )
-    heavy = (tail > RESOLUTION * tail.max()).nonzero()
-    first = max(int(heavy[0]) - 1, 0) if edges[0].isinf() else 0
-    return knots[first : int(heavy[-1]) + 2 if edges[1].isinf() else None]
+    first, last = panels[masses > _NEGLIGIBLE * masses.max()][[0, -1]].tolist()
+    return knots[max(first - 1, 0) if open_ends[0] else 0 : last + 3 if open_ends[1] else None]
 
 
 def _refine(law: Law, knots: Tensor) -> Tensor:
     """Split each panel until the spline predicts the mass below the split."""
     left, right = knots[:-1], knots[1:]
-    masses = law.mass(left, right)
-    check_masses(masses, "the density's values")
+    total = 0.0
     while len(left):
         split, mass = torch.lerp(left, right, _SPLIT), law.mass(left, right)
+        total = max(total, mass.sum().item())  # it grows as a narrow peak is resolved
         predicted = mass * _share(
             (split - left) / (right - left), *law.end_slopes(left, right, mass)
         )
-        error = (predicted - law.mass(left, split)).abs() / masses.sum()
-        rough = (error > _TOLERANCE) & (left < split) & (split < right)
+        error = (predicted - law.mass(left, split)).abs() / total
+        rough = (error > _TOLERANCE) & ~_unresolved(left, right)
         if len(knots) > _MOST_PANELS:
-            if error.max() > _ACCEPTABLE:
+            if (error[rough] > _ACCEPTABLE).any():
                 raise SolveError(
                     f"the density is too rough to tabulate (error {error.max():.1e} with "
                     f"{len(knots)} panels); average it over cells and use from_cells"
@@ -126,11 +138,11 @@ class Spline(nn.Module):
     @torch.no_grad()
     def __init__(self, law: Law):
         super().__init__()
-        knots = _refine(law, _first_knots(law))
+        knots = _refine(law, _trim_tails(law, _first_knots(law)))
         left, right = knots[:-1], knots[1:]
         masses = law.mass(left, right)
-        unresolved = masses[right - left <= 16 * RESOLUTION * right.abs()].sum() / masses.sum()
-        if law.cdf is None and unresolved > _ACCEPTABLE:
+        check_masses(masses, "the density's values")
+        if law.cdf is None and masses[_unresolved(left, right)].sum() > _ACCEPTABLE * masses.sum():
             raise SolveError(
                 "the density has a pole too strong to integrate in float64; "
                 "give a distribution that has a cdf"

@@ -2,14 +2,14 @@
 
 A map of slope 2 shifts one binary digit out of its argument at each step, so a float64 orbit has
 none left after 53 steps and falls onto a fixed point. A real number has more digits than are
-stored. Each step here is therefore also given `unseen`, a draw of the digits below the last stored
-one, and adds it where the map has magnified it enough to survive rounding. The orbit is then that
+stored. Each stretching step here therefore draws `unseen()`, the digits below the last stored one,
+and adds them where the map has magnified them enough to survive rounding. The orbit is then that
 of a typical point within rounding of the start.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from itertools import accumulate, chain, count
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain, count, repeat
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from invmeas.arrays import in_kind
 from invmeas.maps.points import RESOLUTION, as_points, map_points, whole_number
 
 Coordinates = Sequence[Any]  # one float, array or tensor for each coordinate
+Unseen = Callable[[], Any]  # each call draws new digits for one coordinate
 _UNSEEN = 2 * RESOLUTION  # a multiple of every float spacing below one, so new digits are fair
 _DRAWS = 2**14  # unseen digits drawn at a time
 _FEWEST_LANES = 12  # fewer orbits than this run faster on Python floats than on arrays
@@ -39,12 +40,12 @@ class UniformMap(ABC):
         return None
 
     @abstractmethod
-    def step(self, z: Coordinates, unseen: Coordinates) -> Coordinates:
-        """`U(z + unseen)`, in operators that floats, arrays and tensors all have."""
+    def step(self, z: Coordinates, unseen: Unseen) -> Coordinates:
+        """`U(z + unseen())`, in operators that floats, arrays and tensors all have."""
 
     def __call__(self, z: Any) -> Any:
         def image(points: Tensor) -> Tensor:
-            return torch.stack(tuple(self.step(points.unbind(1), [0.0] * self.dimension)), 1)
+            return torch.stack(tuple(self.step(points.unbind(1), lambda: 0.0)), 1)
 
         return map_points(image, z, self.dimension, in_cube=True)
 
@@ -73,6 +74,6 @@ class UniformMap(ABC):
         rows = 1 + _DRAWS // max(np.size(start[0]), 1)
         blocks = (_UNSEEN * rng.random((rows, *lanes)) for _ in count())
         digits = chain.from_iterable(block if lanes else block.tolist() for block in blocks)
-        states = accumulate(zip(*[digits] * self.dimension, strict=True), self.step, initial=start)
+        states = accumulate(repeat(digits.__next__), self.step, initial=start)
         flat = np.fromiter(chain.from_iterable(states), (np.float64, lanes), n * self.dimension)
         return flat.reshape(n, self.dimension, *lanes)

@@ -1,0 +1,28 @@
+"""How well a set of points follows a target, in any number of coordinates."""
+
+from typing import Any
+
+import torch
+
+from invmeas.maps.cells import cell_indices
+from invmeas.maps.points import as_bounds, as_points
+from invmeas.maps.rosenblatt import Rosenblatt
+
+_CELLS = 1024
+
+
+def histogram_error(rosenblatt: Rosenblatt, points: Any) -> float:
+    """The L1 distance, from 0 to 2, of the points from the target on 1024 cells of equal mass.
+
+    The cells are equal in the cube. Above two coordinates it is the worst neighbouring pair's.
+    """
+    z = rosenblatt(as_points(points, rosenblatt.dimension).cpu()).reshape(-1, rosenblatt.dimension)
+    width = min(rosenblatt.dimension, 2)
+    cube, shape = as_bounds(None, width), [round(_CELLS ** (1 / width))] * width
+    counts = torch.stack(
+        [
+            cell_indices(cube, shape, pair).bincount(minlength=_CELLS)
+            for pair in z.unfold(1, width, 1).unbind(1)
+        ]
+    )
+    return (counts.double() / len(z) - 1 / _CELLS).abs().sum(1).max().item()
