@@ -1,0 +1,5 @@
+# @package _global_
+# Figure 10 with irrational shifts.
+defaults:
+  - override /target: picture
+  - override /uniform: golden

@@ -1,0 +1,11 @@
+# invmeas map: the orbit of M = R^-1 o U o R, for the transform R of a target and a uniform map U.
+defaults:
+  - _self_
+  - target: picture
+  - uniform: triangle
+  - example: null
+
+steps: 1_000_000 # points in the orbit
+lyapunov_steps: 100_000
+start: null # a point in the target's coordinates; null draws one from the target
+seed: 0 # for that point, and for the independent draws that the orbit is compared with

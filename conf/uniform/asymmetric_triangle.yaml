@@ -1,0 +1,2 @@
+_target_: invmeas.maps.AsymmetricTriangle
+peak: 0.3

@@ -1,0 +1,2 @@
+_target_: invmeas.maps.Sawtooth
+periods: 3

@@ -1,0 +1,2 @@
+_target_: invmeas.maps.Translation
+shift: 0.3 # or a list, with one for each coordinate

@@ -1,0 +1,2 @@
+_target_: invmeas.maps.Triangle
+periods: 1
