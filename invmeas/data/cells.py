@@ -23,10 +23,11 @@ _FILL_VALUES = (-99999, -9999.9, -9999, -999.99, -999.9, -999, -99.99, -99.9, 99
 
 def decimal_mark(cells: Iterable[str], comma_is_likely: bool) -> str:
     """The decimal mark of a file, from a sample of its cells."""
-    with_comma = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    with_comma = [cell for cell in numbers if "," in cell]
     if not all(re.fullmatch(_COMMA_THOUSANDS, cell) for cell in with_comma):
         return ","
-    if not with_comma or any("." in cell or cell.count(",") > 1 for cell in with_comma):
+    if not with_comma or any(cell.count(".") == 1 or cell.count(",") > 1 for cell in numbers):
         return "."
     if comma_is_likely:
         return ","

@@ -77,7 +77,7 @@ def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Seri
         raise InputError(
             f"The time {spelled(ordered[clashes[0]])} is repeated with different values "
             f"({counted(len(clashes), 'such row')}). Give separate runs as a list of records "
-            "(group= for a file), or average the repeats (resample=)."
+            "(group= for a file), name a finer clock (time=), or average them (resample=)."
         )
     # Runs laid end to end go back rarely, yet sorting would shuffle most of their rows together.
     restarts = np.flatnonzero(steps < 0)

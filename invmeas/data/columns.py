@@ -55,9 +55,10 @@ def is_counter(column: pd.Series) -> bool:
     """Whether it mostly moves one way or by one step, as no stationary signal does."""
     if not is_numeric(column):
         return False
-    steps = np.diff(column.dropna().to_numpy(float)[:100_000])
+    values = column.head(100_000).to_numpy(float, na_value=np.nan)
+    steps = np.diff(values[np.isfinite(values)])
     moves = steps[steps != 0]
-    if len(moves) < max(2, min(10, len(steps))) or not np.isfinite(moves).all():
+    if len(moves) < max(2, min(10, len(steps))):
         return False
     one_way = abs(moves.sum()) > 0.8 * np.abs(moves).sum()
     return bool(one_way or np.isclose(moves, np.median(moves), rtol=0.01, atol=0).mean() > 0.8)

@@ -62,7 +62,7 @@ def _sheet_as_text(file: BinaryIO, sheet: str | None) -> io.StringIO:
     if str(sheet) not in sheets:
         raise InputError(f"set sheet= to one of {list(sheets)}.")
     cells = sheets[str(sheet)].dropna(axis=1, how="all")
-    return io.StringIO(cells.to_csv(sep=";", header=False, index=False, lineterminator=";\n"))
+    return io.StringIO(cells.to_csv(sep="|", header=False, index=False, lineterminator="|\n"))
 
 
 def _read_json(file: BinaryIO, notes: list[str]) -> pd.DataFrame:

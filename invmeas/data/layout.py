@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 from invmeas.data.cells import MISSING, NUMBER
 from invmeas.data.dates import DATE, TIME_OF_DAY
@@ -104,6 +105,9 @@ def _separator(lines: list[str], decimal: str | None) -> str:
     # Each comma may be a decimal mark, or may part two whole numbers.
     if decimal or mostly(r"\S\s+\S") or any(re.search(r",0\d", word) for word in words):
         return " "
+    wholes = [word.split(",")[0] for word in words]
+    if all(b.isdigit() and a == str(int(b) - 1) for a, b in pairwise(wholes)) and len(words) > 5:
+        return ","  # an index and a count
     if titles := [line for line in lines[: len(lines) // 2 + 1] if is_text(line.strip())]:
         return "," if "," in titles[-1] else " "
     raise InputError(

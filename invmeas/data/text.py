@@ -31,21 +31,36 @@ def read_text(
     file.seek(0)
     for _ in above:  # pandas would take a stray quote in a title for an open field
         file.readline()
+    aligned = layout.separator == " "
     frame = pd.read_csv(
         file,
-        sep=r"\s+" if layout.separator == " " else layout.separator,
+        sep=r"\s+" if aligned else layout.separator,
         header=None,
         names=range(max(len(names), *map(len, body)) + 1),  # one more, for a trailing separator
         skipinitialspace=True,
         decimal=decimal,
+        keep_default_na=not aligned,  # so that NaN means a cell that is absent
+        na_values=[""],
         low_memory=False,
     )
     table = _without_remarks(frame, layout.value_columns[0])
+    if aligned:
+        _check_alignment(table, layout.value_columns)
     if skipped := sum(map(any, above)) - bool(names) + len(frame) - len(table):
         notes.append(f"Skipped {counted(skipped, 'line')} of titles, units, comments or totals.")
     table.columns = [names[index] or index if index < len(names) else index for index in table]
     table.attrs = _settings(layout)
     return table, decimal
+
+
+def _check_alignment(table: pd.DataFrame, value_columns: list[int]) -> None:
+    """Between blanks an empty cell leaves no trace, and moves the later cells into its column."""
+    short = table[value_columns[-1]].isna() & table[0].notna()
+    if len(value_columns) > 1 and short.iloc[:-1].any():
+        raise InputError(
+            f"data row {short.idxmax() + 1} has too few cells, and blanks do not show which is "
+            "missing. Write NA in its place."
+        )
 
 
 def _settings(layout: Layout) -> dict[str, float]:

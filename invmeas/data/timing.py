@@ -151,14 +151,13 @@ def _with_time_of_day(clock: Clock, column: pd.Series) -> Clock:
 def _from_parts(frame: pd.DataFrame, parts: dict[str, str]) -> Clock:
     fields = pd.DataFrame({part: frame[name] for part, name in parts.items()})
     if "month" in fields and not is_numeric(fields["month"]):
-        fields["month"] = pd.to_datetime(
-            fields["month"].str[:3], format="%b", errors="coerce"
-        ).dt.month
-    fields = fields.apply(pd.to_numeric, errors="coerce")
+        words = fields["month"].astype("string").str[:3]
+        fields["month"] = pd.to_datetime(words, format="%b", errors="coerce").dt.month
+    fields = fields.apply(pd.to_numeric, errors="coerce").astype(float)
     day_of_year = fields.pop("doy") if "doy" in fields else None
     dated = fields.notna().all(axis=1)
-    if fields["year"].max() < 100:
-        raise InputError(f"column {parts['year']!r} gives no century; write the years in full.")
+    if not fields["year"].max() >= 100:
+        raise InputError(f"column {parts['year']!r} does not hold years with their century.")
     whole = fields[dated].assign(**{part: 1 for part in ("month", "day") if part not in fields})
     dates = pd.to_datetime(whole, errors="coerce").reindex(frame.index)
     if day_of_year is not None and "day" not in fields:

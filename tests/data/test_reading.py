@@ -149,6 +149,11 @@ def test_an_oscilloscope_header_gives_the_time_step(write):
     assert_allclose(np.diff(recording.times), 2e-6)
 
 
+def test_an_index_and_a_count_are_not_one_decimal_number(write):
+    counts = np.round(500 + SIGNAL).astype(int)
+    assert_array_equal(read(write(rows("{},{}", range(40), counts))).samples[:, 0], counts)
+
+
 def test_an_index_is_no_state_and_does_not_put_draws_in_order(write):
     path = write("n,u,v", rows("{},{},{}", range(40), *VALUES.T))
     assert (read(path).columns, read(path).times) == (("u", "v"), None)
@@ -230,6 +235,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(write, lines, message, op
     ("lines", "options", "message"),
     [
         (["time,u"], {}, "no table of numbers"),
+        (["t u v", "0 1 5", "1   4", "2 3 6", "3 2 7"], {}, "data row 2 has too few cells"),
         (["t,u", "0,1,5", "1,2,5"], {}, "does not match the 3 cells"),
         (["t,u", "0,1", "1,2"], {"columns": "w"}, r"no single column 'w'.*\['t', 'u'\]"),
         (["t,u", "0,1", "1,2"], {"where": {"u": 7}}, "no row has u"),
