@@ -15,6 +15,8 @@ from invmeas.fokker_planck.memory import require_memory
 from invmeas.fokker_planck.mesh import Mesh, checked_bounds
 from invmeas.fokker_planck.stencils import Axes, Diagonals, Selling
 
+CACHE_ENTRIES = 1_000_000  # blurring more at once is several times slower
+
 
 class Grid(Mesh):
     """A box with reflecting walls at `bounds`, cut into `shape` equal cells.
@@ -149,7 +151,7 @@ class TrimmedGrid(Mesh):
 
     def spread(self, mass: Tensor) -> Tensor:
         """Values (N, ...) laid out in the grid's shape, with zero in the cells left out."""
-        whole = mass.new_zeros(self.grid.size, *mass.shape[1:]).index_copy(0, self.cells, mass)
+        whole = mass.new_zeros(self.grid.size, *mass.shape[1:]).index_copy_(0, self.cells, mass)
         return whole.view(*self.grid.shape, *mass.shape[1:])
 
     def locate(self, points: Any) -> Tensor:
@@ -158,13 +160,14 @@ class TrimmedGrid(Mesh):
 
     def blur(self, values: Tensor, width: Any) -> Tensor:
         def within(masses: Tensor) -> Tensor:
-            return self.grid.blur(self.spread(masses).flatten(0, self.dimension - 1), width)[
-                self.cells
-            ]
+            whole = self.spread(masses).view(self.grid.size, -1)
+            return self.grid.blur(whole, width).index_select(0, self.cells)
 
         # The kernel is symmetric, so this is the share of each cell's mass that stays inside.
         staying = within(torch.ones_like(self.volumes))
-        return within(values / staying.view(-1, *[1] * (values.ndim - 1)))
+        columns = values.reshape(self.size, -1) / staying
+        parts = columns.split(1 + CACHE_ENTRIES // self.grid.size, 1)
+        return torch.cat([within(part) for part in parts], 1).view(values.shape)
 
     def conductances(self, diffusion: Tensor) -> Tensor:
         return self.grid._conductances(diffusion, self._kinds)

@@ -1,6 +1,6 @@
 """Nested dissection: cut a graph in two by a few nodes, then cut the halves, and so on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -23,6 +23,11 @@ class Level:
     parents: Indices
     pivots: Indices
     boundary: Indices
+
+    def counts(self) -> tuple[Indices, Indices]:
+        """How many pivots and how many boundary nodes each part has."""
+        parts = len(self.parents)
+        return np.bincount(self.pivots[0], None, parts), np.bincount(self.boundary[0], None, parts)
 
 
 def dissect(edges: Indices, positions: NDArray[np.float64]) -> list[Level]:
@@ -50,7 +55,32 @@ def dissect(edges: Indices, positions: NDArray[np.float64]) -> list[Level]:
         occupied = np.bincount(halves) > 0
         parts, parents = (np.cumsum(occupied) - 1)[halves], np.flatnonzero(occupied) // 2
         nodes, heights = nodes[stays], heights.compress(stays, axis=1)
-    return levels
+    return _merged(levels)
+
+
+def _merged(levels: list[Level]) -> list[Level]:
+    """Fold each level into the one above where larger blocks cost less than two passes."""
+    merged = [levels[-1]]
+    for upper in levels[-2::-1]:
+        lower = merged[-1]
+        pivots = np.hstack([upper.pivots, [lower.parents[lower.pivots[0]], lower.pivots[1]]])
+        both = replace(upper, pivots=pivots[:, np.argsort(pivots[0], kind="stable")])
+        if _nanoseconds(both) < _nanoseconds(upper) + _nanoseconds(lower):
+            merged[-1] = both
+            if len(merged) > 1:
+                merged[-2] = replace(merged[-2], parents=lower.parents[merged[-2].parents])
+        else:
+            merged.append(upper)
+    return merged[::-1]
+
+
+def _nanoseconds(level: Level) -> float:
+    """A rough cost of eliminating a level on a CPU."""
+    pivots, boundary = level.counts()
+    width = pivots + boundary
+    calls, copies, scatter = 1e5, 0.3 * width**2, 1.5 * boundary**2
+    products, inverse = (width**3 - boundary**3) / 75, 4 * pivots * pivots.clip(max=100)
+    return calls + (copies + scatter + products + inverse).sum()
 
 
 def _directions(dimension: int) -> NDArray[np.float64]:

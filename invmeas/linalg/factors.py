@@ -7,9 +7,9 @@ is summed afresh from them, as in the Grassmann-Taksar-Heyman algorithm. A leak 
 the other weights therefore keeps its digits.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,16 +52,16 @@ class Factors:
         self._outflow = leak.scatter_add(0, plan.origins, self._weights)
         self._steps: list[_Step] = []
         values = torch.cat([self._weights, leak, leak.new_ones(plan.size + 1)])
-        storage, above = _workspace(max(stage.length for stage in plan.stages), leak)
-        storage[: plan.stages[0].length] = 0
-        for stage, parent in zip(plan.stages, [*plan.stages[1:], plan.stages[-1]], strict=True):
-            storage.scatter_add_(0, stage.places, values.index_select(0, stage.weights))
-            above[: parent.length].zero_()
-            for batch in stage.batches:
-                remainder = self._eliminate(batch, storage)
-                places = batch.parent_rows + batch.parent_columns
-                above.scatter_add_(0, places.view(-1), remainder.reshape(-1))
-            storage, above = above, storage
+        with plan.workspace() as (storage, above):
+            storage[: plan.stages[0].length].zero_()
+            for stage, parent in pairwise([*plan.stages, plan.stages[-1]]):
+                storage.scatter_add_(0, stage.places, values.index_select(0, stage.weights))
+                above[: parent.length].zero_()
+                for batch in stage.batches:
+                    remainder = self._eliminate(batch, storage)
+                    places = batch.parent_rows + batch.parent_columns
+                    above.scatter_add_(0, places.view(-1), remainder.reshape(-1))
+                storage, above = above, storage
 
     def _eliminate(self, batch: Batch, storage: Tensor) -> Tensor:
         """Record the steps that remove the batch's pivots, and return the weights that remain."""
@@ -135,11 +135,15 @@ def _leading_inverse(fronts: Tensor, size: int) -> Tensor:
     diagonal.sub_(outflow)
     while size > 1:
         # The transpose is dominant by columns, so the library exchanges no rows.
-        negated = torch.linalg.inv_ex(rows[:, :size, :size].mT).inverse.mT
-        inverse = negated.abs_()
-        if (inverse.diagonal(0, 1, 2) * outflow[:, :size]).max().item() < MAX_RETURNS:
+        block, outflow = rows[:, :size, :size].mT, outflow[:, :size]
+        inverse = torch.linalg.inv_ex(block).inverse.mT.abs_()
+        if (inverse.diagonal(0, 1, 2) * outflow).max().item() < MAX_RETURNS:
             return inverse
-        size //= 2
+        # Rounding acts as a false leak, in proportion to the outflow. Stop before the first pivot
+        # that it swamps, whose diagonal is then summed afresh.
+        upper = torch.linalg.lu_factor_ex(block).LU
+        growth = torch.linalg.solve_triangular(upper, outflow[:, None], upper=True, left=False)
+        size = min(size - 1, int((growth.abs() < MAX_RETURNS).cumprod(2).sum(2).min()))
     return 1 / outflow[:, :1, None]
 
 
@@ -149,8 +153,3 @@ def _apply(matrices: Tensor, values: Tensor) -> Tensor:
     if values.ndim == 1:  # several times faster as a row than as a column
         return torch.bmm(values.view(count, 1, length), matrices.mT).view(-1)
     return torch.bmm(matrices, values.view(count, length, -1)).flatten(0, 1)
-
-
-def _workspace(length: int, like: Tensor) -> Tensor:
-    """Room for two levels of fronts. NumPy asks for huge pages, which spares most page faults."""
-    return torch.from_numpy(np.empty((2, length))) if like.is_cpu else like.new_empty(2, length)

@@ -5,6 +5,8 @@ boundary and last the *ground*, one more node that is joined to all the others. 
 level and similar size are padded to one shape and handled as a batch.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -98,6 +100,19 @@ class Plan:
             places = np.r_[places, layout.padding]
             self.stages.insert(0, Stage(batches, layout.length, tensor(weights), tensor(places)))
             above = layout
+        self._idle: list[Tensor] = []
+
+    @contextmanager
+    def workspace(self) -> Iterator[Tensor]:
+        """Lend room for two levels of fronts. Fresh memory would cost a third more time."""
+        length = max(stage.length for stage in self.stages)
+        room = (
+            self._idle.pop()
+            if self._idle
+            else self.origins.new_empty(2, length, dtype=torch.float64)
+        )
+        yield room
+        self._idle.append(room)
 
 
 class _Layout:
@@ -105,8 +120,7 @@ class _Layout:
 
     def __init__(self, level: Level, ground: int) -> None:
         count = len(level.parents)
-        pivots = np.bincount(level.pivots[0], minlength=count)
-        boundary = np.bincount(level.boundary[0], minlength=count)
+        pivots, boundary = level.counts()
         groups = _similar_sizes(np.argsort(pivots + boundary), pivots, boundary)
         self.starts, self.widths, padded_pivots = np.empty((3, count), np.int64)
         self.length = 0
