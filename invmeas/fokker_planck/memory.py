@@ -5,18 +5,17 @@ import os
 from pathlib import Path
 
 from invmeas.errors import InputError
-from invmeas.linalg import estimated_bytes
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-OBLIQUE_FACTOR = 1.8  # how much larger separators are when edges do not keep to the axes
+OBLIQUE_FACTOR = 1.9  # for edges that do not keep to the axes
 
 
 def require_memory(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> None:
     """Check a box of `shape`, or `shape = (cells,)` that fill a cube in `dimension` dimensions."""
     available = _available_bytes()
-    needed = solve_bytes(shape, dimension, oblique=oblique)
+    needed = _solve_bytes(shape, dimension, oblique=oblique)
     fitting = shape
-    while solve_bytes(fitting, dimension, oblique=oblique) > available:
+    while _solve_bytes(fitting, dimension, oblique=oblique) > available:
         fitting = tuple(max(1, n * 97 // 100) for n in fitting)
     if fitting != shape:
         raise InputError(
@@ -25,11 +24,16 @@ def require_memory(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> 
         )
 
 
-def solve_bytes(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> float:
-    """The peak memory of one solve with its gradient."""
+def _solve_bytes(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> float:
+    """The peak memory of a solve with its gradient. The constants are fitted to measurements.
+
+    Each cell's share grows as the logarithm of the mesh's cross-section, and in three dimensions
+    also as its shortest side.
+    """
     size = math.prod(shape)
-    longest = max(shape) if len(shape) == dimension else size ** (1 / dimension)
-    return estimated_bytes(size, size / longest * (OBLIQUE_FACTOR if oblique else 1))
+    sides = shape if len(shape) == dimension else (size ** (1 / dimension),) * dimension
+    per_cell = 750 + 150 * math.log2(size / max(sides)) + 160 * min(sides) * (dimension == 3)
+    return size * per_cell * (OBLIQUE_FACTOR if oblique else 1)
 
 
 def _available_bytes() -> float:

@@ -1,12 +1,10 @@
 """Unstructured meshes: each cell is the part of a box that lies nearest to its centre."""
 
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
@@ -14,12 +12,13 @@ from invmeas.errors import InputError
 from invmeas.fokker_planck.grid import Grid
 from invmeas.fokker_planck.memory import require_memory
 from invmeas.fokker_planck.mesh import Mesh, checked_bounds
-
-Array = NDArray[Any]
+from invmeas.fokker_planck.tessellation import Array, group_sums, tessellate
 
 MARGIN = 0.1  # between the samples and each wall, over the samples' range
-LLOYD_STEPS = 20
-SAMPLES_PER_CELL = 40  # more add time and do not move the centres
+JITTER = 0.03  # the mean sd of a sample's shift, over the distance between the walls
+UNIFORM_SHARE = 0.1
+LLOYD_STEPS = 10
+SAMPLES_PER_CELL = 30
 PIXELS_PER_CELL = 8  # of the box on which masses are blurred
 
 
@@ -48,9 +47,7 @@ class Voronoi(Mesh):
         require_memory(self.shape, self.dimension, oblique=True)
         self._tree = KDTree(points)
 
-        sites, pairs, areas, faces = (
-            _line(points, walls) if len(walls) == 1 else _cells(points, walls)
-        )
+        sites, pairs, areas, faces = tessellate(points, walls)
         spans = sites[pairs[1]] - sites[pairs[0]]
         gaps = np.linalg.norm(spans, axis=1)
         pyramids = areas * gaps / (2 * self.dimension)
@@ -71,21 +68,19 @@ class Voronoi(Mesh):
         given = as_tensor(points).detach()
         if given.ndim != 2 or not given.isfinite().all():
             raise InputError(f"points must be finite, of shape (n, d). Got {tuple(given.shape)}.")
+        if min(cells, len(given)) < 2:
+            raise InputError(
+                f"A mesh needs 2 or more cells and points, not {cells} and {len(given)}."
+            )
         low, high = given.aminmax(dim=0)
         bounds = checked_bounds(torch.stack([low.lerp(high, -MARGIN), high.lerp(low, -MARGIN)], 1))
         require_memory((cells,), len(bounds), oblique=True)
-        generator = np.random.default_rng(seed)
-        samples = generator.permutation(given.cpu().numpy())[: SAMPLES_PER_CELL * cells]
-        distinct = np.unique(samples, axis=0)
-        if not 2 <= cells <= len(distinct):
-            raise InputError(
-                f"cells must be from 2 to the {len(distinct)} distinct points, not {cells}."
-            )
-        centres = generator.permutation(distinct)[:cells]
+        samples = _padded(given.cpu().numpy(), bounds.cpu().numpy(), SAMPLES_PER_CELL * cells, seed)
+        centres = samples[:cells].copy()
         for _ in range(LLOYD_STEPS):
             nearest = KDTree(centres).query(samples)[1]
             counts = np.bincount(nearest, minlength=cells)[:, None]
-            np.divide(_sums(nearest, samples, cells), counts, out=centres, where=counts > 0)
+            np.divide(group_sums(nearest, samples, cells), counts, out=centres, where=counts > 0)
         return cls(as_tensor(centres, given.device), bounds)
 
     def locate(self, points: Any) -> Tensor:
@@ -134,63 +129,14 @@ class Voronoi(Mesh):
         return torch.stack([torch.cat([owners, small]), torch.cat([pixels, borrowed])])
 
 
-def _line(points: Array, walls: Array) -> tuple[Array, Array, Array, Array]:
-    """As `_cells`, in the one dimension that Qhull does not take."""
-    sites = np.vstack([points, 2 * walls.T - [points.min(0), points.max(0)]])
-    order = np.argsort(sites[:, 0])
-    pairs = np.stack([order[:-1], order[1:]])
-    return sites, pairs, np.ones(len(order) - 1), sites[pairs].mean(0)
+def _padded(points: Array, walls: Array, count: int, seed: int) -> Array:
+    """Draws from the points, some moved a little and some put anywhere within the walls.
 
-
-def _cells(points: Array, walls: Array) -> tuple[Array, Array, Array, Array]:
-    """The sites, and for each face of the cells of `points` its pair of sites, area and centroid.
-
-    The sites are the points followed by mirror images, whose faces with them are the walls.
+    Cells then grow gently away from the data. Huge outer cells, with their centres at their inner
+    edges, would multiply the error by five.
     """
-    from scipy.spatial import Voronoi as Diagram
-
-    def faces_of(sites: Array) -> tuple[Array, Array, Array]:
-        """The pairs (2, F), and for each corner of each face, that face and the corner's place."""
-        diagram = Diagram(sites - middle)
-        real = np.flatnonzero(diagram.ridge_points.min(1) < len(points))
-        corners = [diagram.ridge_vertices[face] for face in real]
-        owners = np.repeat(np.arange(len(real)), [len(face) for face in corners])
-        places = diagram.vertices[np.concatenate(corners)] + middle
-        return diagram.ridge_points[real].T.astype(np.int64), owners, places
-
-    middle, diameter = walls.mean(1), np.linalg.norm(np.diff(walls))
-    far = middle + 2 * diameter * np.array(list(product((-1, 1), repeat=len(walls))))
-    sites = np.vstack([points, far])  # the far ones close every cell
-    pairs, owners, corners = faces_of(sites)
-    for axis, side in product(range(len(walls)), (0, 1)):
-        beyond = (corners[:, axis] > walls[axis, side]) == side
-        touching = np.unique(pairs[:, owners[beyond]])
-        images = points[touching[touching < len(points)]]
-        images[:, axis] = 2 * walls[axis, side] - images[:, axis]
-        sites = np.vstack([sites, images])
-    pairs, owners, corners = faces_of(sites)
-    middles = _sums(owners, corners, pairs.shape[1]) / np.bincount(owners)[:, None]
-    spokes = corners - middles[owners]
-    if len(walls) == 2:
-        return sites, pairs, np.bincount(owners, np.linalg.norm(spokes, axis=1)), middles
-    areas, shifts = _polygons(owners, spokes, sites[pairs[1]] - sites[pairs[0]])
-    return sites, pairs, areas, middles + shifts
-
-
-def _polygons(owners: Array, spokes: Array, normals: Array) -> tuple[Array, Array]:
-    """Areas and centroids of convex polygons in space, from their corners in any order."""
-    starts = np.searchsorted(owners, np.arange(len(normals)))
-    first = spokes[starts]
-    second = np.cross(normals / np.linalg.norm(normals, axis=1, keepdims=True), first)
-    angles = np.arctan2((spokes * second[owners]).sum(1), (spokes * first[owners]).sum(1))
-    spokes = spokes[np.lexsort([angles, owners])]
-    following = np.roll(spokes, -1, 0)
-    following[np.roll(starts, -1) - 1] = spokes[starts]
-    triangles = np.linalg.norm(np.cross(spokes, following), axis=1) / 2
-    areas = np.bincount(owners, triangles)
-    moments = _sums(owners, triangles[:, None] * (spokes + following) / 3, len(areas))
-    return areas, moments / np.maximum(areas, 1e-300)[:, None]
-
-
-def _sums(groups: Array, rows: Array, count: int) -> Array:
-    return np.stack([np.bincount(groups, column, count) for column in rows.T], 1)
+    generator, (low, high) = np.random.default_rng(seed), walls.T
+    shifts = generator.exponential(JITTER, (count, 1)) * generator.normal(size=(count, len(walls)))
+    drawn = generator.choice(points, count) + shifts * (high - low)
+    kept = ((drawn > low) & (drawn < high)).all(1) & (generator.random(count) > UNIFORM_SHARE)
+    return np.where(kept[:, None], drawn, generator.uniform(low, high, drawn.shape))

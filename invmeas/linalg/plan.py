@@ -174,8 +174,3 @@ def _similar_sizes(parts: Indices, pivots: Indices, boundary: Indices) -> list[I
 def _ranks(counts: Indices) -> Indices:
     """0, 1, ..., count - 1 for each count in turn."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
-def estimated_bytes(size: int, separator: float) -> float:
-    """Peak memory to plan and factor `size` nodes that `separator` of them cut in half."""
-    return size * (600 + 100 * np.log2(1 + separator)) + 250 * separator**2

@@ -123,3 +123,15 @@ def test_evolution_is_the_matrix_exponential(trim):
 def test_evolution_refuses_bad_masses_and_times(mass, times):
     with pytest.raises(InputError):
         evolve_density(Grid([(0, 1)], (3,)), torch.sin, 1.0, mass, times)
+
+
+def test_voronoi_cells_from_samples_beat_as_many_boxes_on_a_thin_law():
+    diffusion, drift = 0.5 * np.eye(2), np.array([[-20.0, 19], [19, -20]])
+    covariance = solve_continuous_lyapunov(drift, -2 * diffusion)
+    samples = np.random.default_rng(0).multivariate_normal([0, 0], covariance, 20_000)
+    voronoi = Voronoi.from_samples(samples, 900)
+    errors = [
+        ornstein_uhlenbeck_error(mesh, drift, diffusion)
+        for mesh in (voronoi, Grid(voronoi.bounds, (30, 30)))
+    ]
+    assert errors[0] < 0.7 * errors[1]

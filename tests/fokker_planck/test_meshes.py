@@ -88,7 +88,7 @@ def test_a_mesh_too_large_is_refused_with_a_shape_that_fits(monkeypatch):
         (lambda: BOX.locate(SAMPLES.T), "shape"),
         (lambda: Voronoi([[0.2], [0.2]], [(0, 1)]), "repeated"),
         (lambda: Voronoi([[0.2], [1.2]], [(0, 1)]), "inside"),
-        (lambda: Voronoi.from_samples(SAMPLES[:5], 9), "5 distinct"),
+        (lambda: Voronoi.from_samples(SAMPLES, 1), "2 or more"),
     ],
 )
 def test_mistakes_are_named(build, message):
