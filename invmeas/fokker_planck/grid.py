@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from invmeas.arrays import as_tensor
 from invmeas.errors import InputError
 from invmeas.fokker_planck.memory import require_memory
-from invmeas.fokker_planck.mesh import Mesh, checked_bounds
+from invmeas.fokker_planck.mesh import Mesh, cached, checked_bounds
 from invmeas.fokker_planck.stencils import Axes, Diagonals, Selling
 
 CACHE_ENTRIES = 1_000_000  # blurring more at once is several times slower
@@ -100,7 +99,7 @@ class Grid(Mesh):
             return speeds.index_select(0, kinds)
         return speeds.gather(2, kinds.expand(2, -1)[..., None])[..., 0]
 
-    @cached_property
+    @cached
     def _with_diagonals(self) -> "Grid":
         return Grid(self.bounds, self.shape, diagonals=True)
 
@@ -185,9 +184,9 @@ def _gaussian(cells: int, spread: Tensor) -> Tensor:
 
     Unlike a sampled Gaussian it has that variance however small, and so a useful derivative.
     """
-    modes = torch.arange(cells, dtype=spread.dtype, device=spread.device)
-    angles = math.pi * modes / cells
-    basis = torch.cos((modes[:, None] + 0.5) * angles)
-    basis = basis / basis.norm(dim=0)
-    kernel = (basis * torch.exp(spread**2 * (torch.cos(angles) - 1))) @ basis.T
-    return kernel - kernel.detach().clamp_max(0)  # rounding leaves -1e-17 in the tails
+    index = torch.arange(cells + 1, device=spread.device)
+    decay = torch.exp(spread**2 * (torch.cos(index.double() * math.pi / cells) - 1))
+    periodic = torch.fft.irfft(decay)
+    periodic = periodic - periodic.detach().clamp_max(0)  # rounding leaves -1e-17 in the tails
+    rows, columns = index[:-1, None], index[:-1]
+    return periodic[rows - columns] + periodic[rows + columns + 1]  # directly, and off a wall

@@ -2,8 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +12,13 @@ from torch import Tensor
 from invmeas.arrays import as_tensor
 from invmeas.errors import InputError
 from invmeas.linalg import Plan
+
+Value = TypeVar("Value")
+
+
+def cached(method: Callable[[Any], Value]) -> "cached_property[Value]":
+    """A cached property whose tensors suit autograd, even if first asked for in inference mode."""
+    return cached_property(torch.inference_mode(False)(method))
 
 
 class Mesh(ABC):
@@ -87,19 +95,19 @@ class Mesh(ABC):
                 setattr(moved, name, value.to(device))
         return moved
 
-    @cached_property
+    @cached
     def exits(self) -> Tensor:
         """The indices of the edges that are exits."""
         return (self.edges[0] == self.edges[1]).nonzero()[:, 0]
 
-    @cached_property
+    @cached
     def apertures(self) -> Tensor:
         """(2, E) a face's area over the volume it drains, which turns speeds into rates."""
         apertures = self.areas / self.volumes[self.edges]
         apertures[1, self.exits] = 0
         return apertures
 
-    @cached_property
+    @cached
     def plan(self) -> Plan:
         """The symbolic factorization, which every solve on this mesh shares."""
         return Plan(self.edges, self._positions())

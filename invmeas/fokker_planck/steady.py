@@ -99,5 +99,5 @@ def steady_state(mesh: Mesh, rates: Tensor, teleport: float | None = None) -> Te
 def _default_teleport(mesh: Mesh, rates: Tensor) -> float:
     """A tiny share of |v|/L + D/L^2, which neither refinement nor the unit of time changes."""
     across = mesh.size ** (1 / mesh.dimension)
-    crossing = torch.dist(*rates, 1).item() / across + rates.sum().item() / across**2
+    crossing = rates[0].dist(rates[1], 1).item() / across + rates.sum().item() / across**2
     return TELEPORT_SHARE * crossing / rates.numel() if crossing else 1.0

@@ -1,6 +1,5 @@
 """Unstructured meshes: each cell is the part of a box that lies nearest to its centre."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from invmeas.arrays import as_tensor
 from invmeas.errors import InputError
 from invmeas.fokker_planck.grid import Grid
 from invmeas.fokker_planck.memory import require_memory
-from invmeas.fokker_planck.mesh import Mesh, checked_bounds
+from invmeas.fokker_planck.mesh import Mesh, cached, checked_bounds
 from invmeas.fokker_planck.tessellation import Array, group_sums, tessellate
 
 MARGIN = 0.1  # between the samples and each wall, over the samples' range
@@ -20,6 +19,7 @@ UNIFORM_SHARE = 0.1
 LLOYD_STEPS = 10
 SAMPLES_PER_CELL = 30
 PIXELS_PER_CELL = 8  # of the box on which masses are blurred
+MAX_PIXELS, MAX_SIDE = 100_000, 1000
 
 
 class Voronoi(Mesh):
@@ -87,9 +87,8 @@ class Voronoi(Mesh):
         points = self._as_points(points)
         inside = self._within_bounds(points)
         nearest = torch.from_numpy(self._tree.query(points[inside].cpu().numpy())[1])
-        return torch.full_like(inside, -1, dtype=torch.long).masked_scatter_(
-            inside, nearest.to(points.device)
-        )
+        cells = inside.long() - 1
+        return cells.masked_scatter_(inside, nearest.to(cells))
 
     def blur(self, values: Tensor, width: Any) -> Tensor:
         """Share each cell's mass among the pixels of a fine box, blur those, and collect them."""
@@ -101,9 +100,8 @@ class Voronoi(Mesh):
         return torch.zeros_like(columns).index_add(0, cells, shares).view(values.shape)
 
     def conductances(self, diffusion: Tensor) -> Tensor:
-        return (diffusion * self.normals[:, None] * self.normals[..., None]).sum(
-            (-2, -1)
-        ) / self._gaps
+        across = self.normals[:, None] @ diffusion @ self.normals[:, :, None]
+        return across[..., 0, 0] / self._gaps
 
     def suited_to(self, diffusion: Tensor, *, full: bool) -> "Voronoi":
         isotropic = diffusion[:, :1, 0].expand(-1, self.dimension).diag_embed()
@@ -114,12 +112,12 @@ class Voronoi(Mesh):
             )
         return self
 
-    @cached_property
+    @cached
     def _box(self) -> Grid:
-        side = round((PIXELS_PER_CELL * self.size) ** (1 / self.dimension))
-        return Grid(self.bounds, (min(side, (2000, 500, 48)[self.dimension - 1]),) * self.dimension)
+        side = round(min(PIXELS_PER_CELL * self.size, MAX_PIXELS) ** (1 / self.dimension))
+        return Grid(self.bounds, (min(side, MAX_SIDE),) * self.dimension)
 
-    @cached_property
+    @cached
     def _overlaps(self) -> Tensor:
         """Pairs (cell, pixel). A cell too small to own a pixel shares the one it is in."""
         owners = self.locate(self._box.centres)

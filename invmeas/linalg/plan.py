@@ -24,15 +24,15 @@ BATCH_ENTRIES = 1_000_000  # more would not stay in the processor's cache
 class Batch:
     """Fronts of one shape, which lie together in their level's flat storage from `start`.
 
-    nodes: (fronts, width) the node of each row. Padding names the spare node after the ground.
     pivots: how many leading rows are eliminated here.
-    parent_rows, parent_columns: (fronts, width - pivots). Entry (i, j) of what remains is added
-        at `parent_rows[i] + parent_columns[j]` in the storage one level up.
+    nodes: (fronts, width) the node of each row. Padding names the spare node after the ground.
+    parent_rows, parent_columns: (fronts, r, 1) and (fronts, 1, r), for the r rows that remain.
+        Their sum is where each remaining entry is added in the storage one level up.
     """
 
     start: int
-    nodes: Tensor
     pivots: int
+    nodes: Tensor
     parent_rows: Tensor
     parent_columns: Tensor
 
@@ -58,59 +58,35 @@ class Plan:
         self.origins, self.ends = edges.flatten(), edges.flip(0).flatten()
         links = edges.cpu().numpy()
         levels = dissect(links, positions.cpu().numpy())
-        tensor = partial(torch.as_tensor, device=edges.device)
+        layouts = [_Layout(level, self.size, edges.device) for level in levels]
 
-        depth, owner = np.empty((2, self.size + 1), np.int64)
-        depth[self.size] = -1
+        depth, owner = np.full((2, self.size + 1), -1)
         for index, level in enumerate(levels):
             depth[level.pivots[1]], owner[level.pivots[1]] = index, level.pivots[0]
 
         # The weights in the order that `Factors` lists them: forth, back, to and from the ground.
+        # Each enters at the front that first eliminates one of its ends.
         nodes, ground = np.arange(self.size), np.full(self.size, self.size)
-        origin, end = np.hstack([links, links[::-1], [nodes, ground], [ground, nodes]])
-        first = np.where(depth[origin] > depth[end], origin, end)
-        first_depth = depth[first]
+        pairs = np.hstack([links, links[::-1], [nodes, ground], [ground, nodes]])
+        first = np.where(depth[pairs[0]] > depth[pairs[1]], *pairs)
+        first_depth, first_owner = depth[first], owner[first]
 
         self.stages: list[Stage] = []
-        above = None
-        for index, level in enumerate(levels):
-            layout = _Layout(level, self.size)
-            above = above or layout
-            batches = []
-            for parts, pivots, table in layout.batches:
-                parents = level.parents[parts, None]
-                columns = above.column(parents, np.minimum(table[:, pivots:], self.size))
-                rows = above.row_start(parents, columns)
-                start = int(layout.starts[parts[0]])
-                batches.append(
-                    Batch(
-                        start,
-                        tensor(table),
-                        pivots,
-                        tensor(rows[:, :, None]),
-                        tensor(columns[:, None]),
-                    )
-                )
-            weights = np.flatnonzero(first_depth == index)
-            parts = owner[first[weights]]
-            places = layout.row_start(parts, layout.column(parts, origin[weights]))
-            places += layout.column(parts, end[weights])
-            # A padding pivot drains to the ground, so that its block stays invertible.
-            weights = np.r_[weights, np.full(len(layout.padding), len(origin))]
-            places = np.r_[places, layout.padding]
-            self.stages.insert(0, Stage(batches, layout.length, tensor(weights), tensor(places)))
-            above = layout
+        for index in reversed(range(len(levels))):
+            layout, above = layouts[index], layouts[max(index - 1, 0)]
+            entering = np.flatnonzero(first_depth == index)
+            self.stages.append(layout.stage(above, pairs, entering, first_owner[entering]))
         self._idle: list[Tensor] = []
 
     @contextmanager
     def workspace(self) -> Iterator[Tensor]:
         """Lend room for two levels of fronts. Fresh memory would cost a third more time."""
-        length = max(stage.length for stage in self.stages)
-        room = (
-            self._idle.pop()
-            if self._idle
-            else self.origins.new_empty(2, length, dtype=torch.float64)
-        )
+        shape = 2, max(stage.length for stage in self.stages)
+        try:
+            room = self._idle.pop()
+        except IndexError:
+            with torch.inference_mode(False):  # or it could never be written to outside that mode
+                room = self.origins.new_empty(shape, dtype=torch.float64)
         yield room
         self._idle.append(room)
 
@@ -118,42 +94,57 @@ class Plan:
 class _Layout:
     """The positions of one level's fronts in its storage, and of the nodes in each front."""
 
-    def __init__(self, level: Level, ground: int) -> None:
+    def __init__(self, level: Level, ground: int, device: torch.device) -> None:
+        self._parents, self._ground = level.parents, ground
+        self._tensor = partial(torch.as_tensor, device=device)
         count = len(level.parents)
-        pivots, boundary = level.counts()
-        groups = _similar_sizes(np.argsort(pivots + boundary), pivots, boundary)
-        self.starts, self.widths, padded_pivots = np.empty((3, count), np.int64)
-        self.length = 0
-        for parts in groups:
-            padded_pivots[parts] = pivots[parts].max()
-            self.widths[parts] = width = pivots[parts].max() + boundary[parts].max() + 1
-            self.starts[parts] = self.length + width**2 * np.arange(len(parts))
-            self.length += int(width**2 * len(parts))
+        self._pivots, boundary = level.counts()
+        self._groups = _similar_sizes(np.argsort(self._pivots + boundary), self._pivots, boundary)
+        self._starts, self._widths, self._padded = np.empty((3, count), np.int64)
+        self._length = 0
+        for parts in self._groups:
+            self._padded[parts] = pivots = self._pivots[parts].max()
+            self._widths[parts] = width = pivots + boundary[parts].max() + 1
+            self._starts[parts] = self._length + width**2 * np.arange(len(parts))
+            self._length += int(width**2 * len(parts))
 
         grounds = np.arange(count), np.full(count, ground)
         owners, nodes = np.hstack([level.pivots, level.boundary, grounds])
-        boundary_columns = _ranks(boundary) + padded_pivots[level.boundary[0]]
-        columns = np.r_[_ranks(pivots), boundary_columns, self.widths - 1]
-        self._stride = ground + 1
-        keys = owners * self._stride + nodes
+        boundary_columns = _ranks(boundary) + self._padded[level.boundary[0]]
+        columns = np.r_[_ranks(self._pivots), boundary_columns, self._widths - 1]
+        self._nodes = np.full((count, self._widths.max()), ground + 1)
+        self._nodes[owners, columns] = nodes
+        keys = self._key(owners, nodes)
         order = np.argsort(keys, kind="stable")
         self._keys, self._columns = keys[order], columns[order]
 
-        table = np.full((count, self.widths.max()), ground + 1)
-        table[owners, columns] = nodes
-        self.batches = [
-            (parts, int(padded_pivots[parts[0]]), table[parts, : self.widths[parts[0]]])
-            for parts in groups
-        ]
-        padded = np.repeat(np.arange(count), padded_pivots - pivots)
-        rows = pivots[padded] + _ranks(padded_pivots - pivots)
-        self.padding = self.row_start(padded, rows) + self.widths[padded] - 1
+    def stage(self, above: "_Layout", pairs: Indices, entering: Indices, parts: Indices) -> Stage:
+        """This level, whose fronts `parts` take the weights `entering` out of all `pairs`."""
+        rows, columns = self._column(parts, pairs[:, entering])
+        places = self._row_start(parts, rows) + columns
+        # A padding pivot gets a last weight, of one, to the ground. Its block then has an inverse.
+        missing = self._padded - self._pivots
+        padded = np.repeat(np.arange(len(missing)), missing)
+        drains = self._row_start(padded, self._pivots[padded] + _ranks(missing) + 1) - 1
+        weights = np.r_[entering, np.full(len(drains), pairs.shape[1])]
+        batches = [self._batch(group, above) for group in self._groups]
+        return Stage(batches, self._length, *map(self._tensor, [weights, np.r_[places, drains]]))
 
-    def column(self, parts: Indices, nodes: Indices) -> Indices:
-        return self._columns[np.searchsorted(self._keys, parts * self._stride + nodes)]
+    def _batch(self, parts: Indices, above: "_Layout") -> Batch:
+        start, pivots = int(self._starts[parts[0]]), int(self._padded[parts[0]])
+        nodes, parents = self._nodes[parts, : self._widths[parts[0]]], self._parents[parts, None]
+        columns = above._column(parents, np.minimum(nodes[:, pivots:], self._ground))
+        rows = above._row_start(parents, columns)
+        return Batch(start, pivots, *map(self._tensor, [nodes, rows[:, :, None], columns[:, None]]))
 
-    def row_start(self, parts: Indices, rows: Indices) -> Indices:
-        return self.starts[parts] + rows * self.widths[parts]
+    def _key(self, parts: Indices, nodes: Indices) -> Indices:
+        return parts * (self._ground + 1) + nodes
+
+    def _column(self, parts: Indices, nodes: Indices) -> Indices:
+        return self._columns[np.searchsorted(self._keys, self._key(parts, nodes))]
+
+    def _row_start(self, parts: Indices, rows: Indices) -> Indices:
+        return self._starts[parts] + rows * self._widths[parts]
 
 
 def _similar_sizes(parts: Indices, pivots: Indices, boundary: Indices) -> list[Indices]:

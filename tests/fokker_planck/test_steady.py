@@ -138,6 +138,16 @@ def test_central_rates_and_their_slopes_are_finite_in_degenerate_cases(diffusion
     assert all(slope.isfinite().all() for slope in pull(torch.ones_like(rates)))
 
 
+def test_a_mesh_first_used_in_inference_mode_still_gives_gradients():
+    grid, diffusion = Grid(PLANE, (9, 9)), torch.tensor([[1, 0.2], [0.2, 1]], requires_grad=True)
+    with torch.inference_mode():
+        expected = stationary_density(grid, swirl, diffusion)
+    mass = stationary_density(grid, swirl, diffusion)
+    mass[4, 4].backward()
+    assert torch.equal(mass, expected)
+    assert diffusion.grad.trace() < 0
+
+
 def test_a_trimmed_edge_traps_no_mass():
     grid = Grid(PLANE, (50, 60))
     whole = stationary_density(grid, van_der_pol, 0.01)
