@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 
-LEAF_SIZE = 12
+LEAF_SIZE = 9
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,12 @@ class Level:
         return np.bincount(self.pivots[0], None, parts), np.bincount(self.boundary[0], None, parts)
 
 
-def dissect(edges: Indices, positions: NDArray[np.float64]) -> list[Level]:
-    """The levels from the root down, for nodes at `positions` (n, d) joined by `edges` (2, e)."""
+def dissect(nodes: Indices, edges: Indices, positions: NDArray[np.float64]) -> list[Level]:
+    """The levels from the root down, for some `nodes`, in order, of those at `positions` (n, d)."""
     size = len(positions)
-    heights = _directions(positions.shape[1]) @ positions.T
-    nodes, parts, parents = np.arange(size), np.zeros(size, np.int64), np.zeros(1, np.int64)
+    heights = _directions(positions.shape[1]) @ positions[nodes].T
+    edges = np.searchsorted(nodes, _sorted_pairs(edges[0], edges[1], size))
+    parts, parents = np.zeros(len(nodes), np.int64), np.zeros(1, np.int64)
     contacts = np.zeros((2, 0), np.int64)  # (place in `nodes`, pivot of a shallower level)
     levels = []
     while len(nodes):
@@ -123,3 +124,8 @@ def _best_cuts(
 def _sorted_pairs(parts: Indices, nodes: Indices, size: int) -> Indices:
     keys = np.sort(parts * size + nodes)
     return np.stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], size))
+
+
+def ranks(counts: Indices) -> Indices:
+    """0, 1, ..., count - 1 for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

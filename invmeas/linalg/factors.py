@@ -51,7 +51,9 @@ class Factors:
         self._plan, self._weights = plan, weights.flatten()
         self._outflow = leak.scatter_add(0, plan.origins, self._weights)
         self._steps: list[_Step] = []
-        values = torch.cat([self._weights, leak, leak.new_ones(plan.size + 1)])
+        values = torch.cat([weights[0], leak, weights[1], torch.ones_like(leak), leak.new_zeros(1)])
+        if len(plan.star_centres):
+            values = torch.cat([values, self._eliminate_stars(values)])
         with plan.workspace() as (storage, above):
             storage[: plan.stages[0].length].zero_()
             for stage, parent in pairwise([*plan.stages, plan.stages[-1]]):
@@ -63,13 +65,23 @@ class Factors:
                     above.scatter_add_(0, places.view(-1), remainder.reshape(-1))
                 storage, above = above, storage
 
+    def _eliminate_stars(self, values: Tensor) -> Tensor:
+        """Record the step that removes the stars' centres, and return the shortcuts' weights."""
+        centres, tips = self._plan.star_centres, self._plan.star_tips
+        outward, inward = values.index_select(0, self._plan.star_links).view(2, len(centres), 1, -1)
+        inverse = 1 / outward.sum(2, keepdim=True)
+        step = _Step(centres, tips, inverse, inverse * outward, inward.mT)
+        self._steps.append(step)
+        return (step.entries * step.exits).flatten()
+
     def _eliminate(self, batch: Batch, storage: Tensor) -> Tensor:
         """Record the steps that remove the batch's pivots, and return the weights that remain."""
         nodes, left = batch.nodes, batch.pivots
         count, width = nodes.shape
         fronts = storage[batch.start : batch.start + count * width**2].view(count, width, width)
         while left:
-            inverse = _leading_inverse(fronts, min(left, PANEL))
+            # The very last pivot drains only by the leak, so it is taken alone.
+            inverse = _leading_inverse(fronts, min(left, PANEL, max(1, fronts.shape[1] - 2)))
             done = inverse.shape[1]
             exits = torch.bmm(inverse, fronts[:, :done, done:])
             entries, fronts = fronts[:, done:, :done].clone(), fronts[:, done:, done:]

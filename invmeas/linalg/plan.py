@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.linalg.dissection import Indices, Level, dissect
+from invmeas.linalg.dissection import Indices, Level, dissect, ranks
+from invmeas.linalg.stars import find_stars
 
 BATCH_COST = 40_000  # the fixed cost of one more batch, in entries of padding
 BATCH_ENTRIES = 1_000_000  # more would not stay in the processor's cache
@@ -56,26 +57,39 @@ class Plan:
     def __init__(self, edges: Tensor, positions: Tensor) -> None:
         self.size = len(positions)
         self.origins, self.ends = edges.flatten(), edges.flip(0).flatten()
-        links = edges.cpu().numpy()
-        levels = dissect(links, positions.cpu().numpy())
+        points = positions.cpu().numpy()
+
+        # The links in the order that `Factors` lists their weights, with a spare of weight zero.
+        leaks = np.arange(self.size), np.full(self.size, self.size)
+        forth = np.hstack([edges.cpu().numpy(), leaks])
+        links = np.hstack([forth, forth[::-1], np.full((2, 1), self.size + 1)])
+        unit = links.shape[1] - 2  # a link from the ground, whose weight is one
+        stars = find_stars(links, points)
+        self.star_centres, self.star_tips, self.star_links = (
+            torch.as_tensor(part.ravel(), device=edges.device)
+            for part in (stars.centres, stars.tips, stars.links)
+        )
+        pairs = np.hstack([links, stars.shortcuts()])
+        remains = np.arange(self.size + 2) < self.size
+        remains[stars.centres] = False
+        joined = pairs.compress(remains[pairs].all(0) & (pairs[0] < pairs[1]), axis=1)
+        levels = dissect(np.flatnonzero(remains), joined, points)
         layouts = [_Layout(level, self.size, edges.device) for level in levels]
 
-        depth, owner = np.full((2, self.size + 1), -1)
+        # A link enters at the front that first eliminates one of its ends. Those of the stars'
+        # centres and of the spare node enter at none.
+        depth, owner = np.full((2, self.size + 2), len(levels))
+        depth[self.size] = -1
         for index, level in enumerate(levels):
             depth[level.pivots[1]], owner[level.pivots[1]] = index, level.pivots[0]
-
-        # The weights in the order that `Factors` lists them: forth, back, to and from the ground.
-        # Each enters at the front that first eliminates one of its ends.
-        nodes, ground = np.arange(self.size), np.full(self.size, self.size)
-        pairs = np.hstack([links, links[::-1], [nodes, ground], [ground, nodes]])
         first = np.where(depth[pairs[0]] > depth[pairs[1]], *pairs)
-        first_depth, first_owner = depth[first], owner[first]
+        first_depth = np.where(pairs[0] == pairs[1], -1, depth[first])
 
         self.stages: list[Stage] = []
         for index in reversed(range(len(levels))):
             layout, above = layouts[index], layouts[max(index - 1, 0)]
             entering = np.flatnonzero(first_depth == index)
-            self.stages.append(layout.stage(above, pairs, entering, first_owner[entering]))
+            self.stages.append(layout.stage(above, pairs, entering, owner[first[entering]], unit))
         self._idle: list[Tensor] = []
 
     @contextmanager
@@ -110,23 +124,25 @@ class _Layout:
 
         grounds = np.arange(count), np.full(count, ground)
         owners, nodes = np.hstack([level.pivots, level.boundary, grounds])
-        boundary_columns = _ranks(boundary) + self._padded[level.boundary[0]]
-        columns = np.r_[_ranks(self._pivots), boundary_columns, self._widths - 1]
+        boundary_columns = ranks(boundary) + self._padded[level.boundary[0]]
+        columns = np.r_[ranks(self._pivots), boundary_columns, self._widths - 1]
         self._nodes = np.full((count, self._widths.max()), ground + 1)
         self._nodes[owners, columns] = nodes
         keys = self._key(owners, nodes)
         order = np.argsort(keys, kind="stable")
         self._keys, self._columns = keys[order], columns[order]
 
-    def stage(self, above: "_Layout", pairs: Indices, entering: Indices, parts: Indices) -> Stage:
+    def stage(
+        self, above: "_Layout", pairs: Indices, entering: Indices, parts: Indices, unit: int
+    ) -> Stage:
         """This level, whose fronts `parts` take the weights `entering` out of all `pairs`."""
         rows, columns = self._column(parts, pairs[:, entering])
         places = self._row_start(parts, rows) + columns
-        # A padding pivot gets a last weight, of one, to the ground. Its block then has an inverse.
+        # A padding pivot drains to the ground with the weight `unit`, so its block has an inverse.
         missing = self._padded - self._pivots
         padded = np.repeat(np.arange(len(missing)), missing)
-        drains = self._row_start(padded, self._pivots[padded] + _ranks(missing) + 1) - 1
-        weights = np.r_[entering, np.full(len(drains), pairs.shape[1])]
+        drains = self._row_start(padded, self._pivots[padded] + ranks(missing) + 1) - 1
+        weights = np.r_[entering, np.full(len(drains), unit)]
         batches = [self._batch(group, above) for group in self._groups]
         return Stage(batches, self._length, *map(self._tensor, [weights, np.r_[places, drains]]))
 
@@ -160,8 +176,3 @@ def _similar_sizes(parts: Indices, pivots: Indices, boundary: Indices) -> list[I
         return np.array_split(parts, min(len(parts), 1 + head[-1] // BATCH_ENTRIES))
     halves = np.split(parts, [savings.argmax() + 1])
     return [group for half in halves for group in _similar_sizes(half, pivots, boundary)]
-
-
-def _ranks(counts: Indices) -> Indices:
-    """0, 1, ..., count - 1 for each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
