@@ -108,8 +108,11 @@ def _mesh(kind: str, dynamics: Dynamics, evidence: Evidence, cells: int) -> Mesh
     occupied = grid.histogram(evidence.states) > 0
     if kind == "voronoi":
         points = evidence.draw(20_000)
-        spread = points + 2 * grid.widths * torch.randn(points.shape, generator=evidence.generator()).to(points)
-        return Voronoi.from_samples(spread.cpu(), max(30, int(occupied.sum())), evidence.seed).to(device)
+        spread = points + 2 * grid.widths * torch.randn(
+            points.shape, generator=evidence.generator()
+        ).to(points)
+        cells = max(30, int(occupied.sum()))
+        return Voronoi.from_samples(spread.cpu(), cells, evidence.seed).to(device)
     if dimension < 3:
         return grid
     return grid.trimmed(max_pool3d(occupied.view(1, *grid.shape).double(), 3, 1, 1).flatten() > 0)

@@ -1,7 +1,8 @@
 """The data as objectives see them."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -56,22 +57,40 @@ class Evidence:
         gaps = self.times[later] - self.times[earlier]
         return gaps.where((self.record[earlier] == self.record[later]) & (gaps > 0), torch.nan)
 
-    def correlation(self, stride: int) -> float:
-        """Between states `stride` rows apart, on average over the coordinates; 0 without pairs."""
-        earlier, later, _ = self.pairs(stride, 5000)
-        return float(1 - (later - earlier).square().mean() / 2) if len(earlier) > 10 else 0.0
+    def displacement(self, stride: int) -> float:
+        """Half the mean square change over `stride` rows: one minus the autocorrelation."""
+        earlier, later, _ = self.pairs(stride, 20_000)
+        return float((later - earlier).square().mean() / 2) if len(earlier) > 10 else math.nan
 
     @cached_property
     def timed(self) -> bool:
-        return len(self.pairs(1, 100)[0]) > 10
+        return not math.isnan(self.displacement(1))
 
     @cached_property
     def memory(self) -> int:
-        """The rows after which the correlation has halved: a sixth of a sinusoid's period."""
-        half, stride = self.correlation(1) / 2, 1
-        while half > 0.1 and self.correlation(longer := max(stride + 1, stride * 5 // 4)) > half:
-            stride = longer
-        return stride
+        """The rows over which the fastest motion plays out: a fifth of a sinusoid's period.
+
+        That is where doubling the stride stops adding ever more displacement. Differences of
+        displacements are blind to the sensor's noise, and to slow hops between basins.
+        """
+        displacement = cache(self.displacement)
+        chance = 5 * displacement(1) / min(len(self.states), 20_000) ** 0.5
+        for stride in self._strides():
+            once, twice, fourfold = (displacement(k * stride) for k in (1, 2, 4))
+            if twice - displacement(1) > chance and not fourfold - twice > 1.2 * (twice - once):
+                return stride
+        return 1
+
+    @cached_property
+    def persistence(self) -> int:
+        """The rows after which the autocorrelation has halved."""
+        half = (1 - self.displacement(1)) / 2
+        lasting = (k for k in self._strides() if not 1 - self.displacement(k) > half > 0.1)
+        return next(lasting, len(self.states) // 4)
+
+    def _strides(self) -> list[int]:
+        rungs = int(math.log(len(self.states) / 4, 1.3)) + 1
+        return sorted({round(1.3**rung) for rung in range(rungs)})
 
 
 def longest_gap(gaps: Tensor) -> float:

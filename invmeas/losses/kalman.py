@@ -64,7 +64,9 @@ class Flow:
         nodes = anchors.new_empty(gaps.numel(), steps + 1, dimension)
         carriers = anchors.new_empty(gaps.numel(), dimension, steps + 1, dimension)
         parts = anchors.flatten(0, 1), gaps.reshape(-1, 1), nodes, carriers
-        for start, gap, at, carried in zip(*(part.split(CHUNK // 4) for part in parts), strict=True):
+        for start, gap, at, carried in zip(
+            *(part.split(CHUNK // 4) for part in parts), strict=True
+        ):
             path = [start, *march(dynamics.drift, start, gap, steps)]
             carrier, after = identity.expand(len(start), -1, -1), dynamics.jacobian(path[-1])
             backwards, half_step = [carrier], gap[..., None] / (2 * steps)

@@ -22,7 +22,6 @@ class Stationarity(Objective):
     share of the squared speed that counts as the model's own error.
 
     At most `budget` points are used, with `features` features for 1, 2 and more dimensions.
-    `rows="untimed"` leaves the timed rows to other objectives.
     """
 
     def __init__(
@@ -37,6 +36,7 @@ class Stationarity(Objective):
         super().__init__(dynamics, evidence)
         self.slack = slack
         self.points, self.weights, self.count = _condensed(evidence, budget)
+        self.count /= evidence.memory
         waves = min(features[min(evidence.dimension, 3) - 1], max(8, int(self.count) // 8)) // 2
         draws = torch.randn(waves, evidence.dimension, generator=evidence.generator())
         sizes = torch.logspace(math.log10(0.3), math.log10(4), waves)[:, None]
@@ -75,10 +75,9 @@ class Stationarity(Objective):
             summed = ((share * turned).T @ slopes.flatten(1)).unflatten(1, slopes.shape[1:])
             by_drift += (frequencies * summed).sum(1)
 
-        def spreading() -> Tensor:
-            return dynamics.diffusion_at(self.points).flatten(-2).expand(len(self.points), -1)
-
-        slopes = (weights[..., None] * dynamics.noise_slopes(spreading)).float()
+        jacobian = dynamics.jacobian(self.points) if dynamics.sensor().any() else None
+        slopes = dynamics.noise_slopes(lambda: self._spreading(jacobian))
+        slopes = (weights[..., None] * slopes).float()
         summed = (self.values.T @ slopes.flatten(1)).unflatten(1, slopes.shape[1:])
         by_noise = -(self.squares[..., None] * summed).sum(1) / float(dynamics.rate)
         joined = dynamics.join(by_drift / dynamics.rate, by_noise.double())
@@ -86,16 +85,20 @@ class Stationarity(Objective):
         return self.count * whitened.T @ whitened
 
     def _coefficients(self) -> tuple[Tensor, Tensor]:
-        """v (n, d) and D (n or 1, d d), over the rate.
+        """v (n, d) and the flattened D, over the rate."""
+        dynamics, rate = self.dynamics, self.dynamics.rate.detach()
+        jacobian = dynamics.jacobian(self.points) if dynamics.sensor().any() else None
+        return dynamics.drift(self.points) / rate, self._spreading(jacobian) / rate
+
+    def _spreading(self, jacobian: Tensor | None) -> Tensor:
+        """D as the samples show it, (n or 1, d d).
 
         To first order, samples seen through a sensor of variance R are stationary for D - (dv/dx) R.
         """
-        dynamics = self.dynamics
-        diffusion, variance = dynamics.diffusion_at(self.points), dynamics.sensor().detach()
-        if variance.max() > 1e-6:
-            diffusion = diffusion - dynamics.jacobian(self.points) * variance
-        rate = dynamics.rate.detach()
-        return dynamics.drift(self.points) / rate, diffusion.reshape(-1, len(variance) ** 2) / rate
+        diffusion = self.dynamics.diffusion_at(self.points)
+        if jacobian is not None:
+            diffusion = diffusion - jacobian * self.dynamics.sensor()
+        return diffusion.reshape(-1, self.evidence.dimension**2)
 
     def _pace(self, velocity: Tensor, diffusion: Tensor) -> Tensor:
         return self.weights @ velocity.square().sum(1) + diffusion.square().sum(1).mean()

@@ -46,7 +46,7 @@ class Transitions(Objective):
             stride //= 2
         # Long gaps, many coordinates and wide networks each cost more, and so get fewer windows.
         cost = self._steps(windows) * (evidence.dimension**2 + 10 + dynamics.velocity.work)
-        self.windows = windows[: max(100, 1000 * budget // (WINDOW * cost))]
+        self.windows = windows[: max(100, 250 * budget // (WINDOW * cost))]
         self.anchors: Tensor | None = None
         # Thinned windows overlap in time, and all of them together hold only one record's worth.
         self.weight = min(1.0, len(evidence.states) / (stride * self.windows.gaps.numel()))
@@ -72,30 +72,29 @@ class Transitions(Objective):
         return self._misfit(self.windows, self.flow) - tilt
 
     def curvature(self) -> Tensor:
+        """Fisher's information, from enough of the windows to estimate it."""
         dynamics, size = self.dynamics, self.dynamics.drift_size
-        some = slice(max(400, 16 * size // (WINDOW * self.evidence.dimension)))
+        some = slice(max(5000, 16 * size) // (WINDOW * self.evidence.dimension))
         windows, flow = self.windows[some], self.flow[some]
         filtered = self._filter(windows, flow)
         whiten = self._whitening(windows, filtered)
-        slopes = flow.sensitivities(dynamics)
+        by_drift = flow.sensitivities(dynamics)
         for gap in range(1, WINDOW):  # the last prediction lives on in the state's estimate
-            kept = slopes[:, gap - 1] - filtered.gains[:, gap - 1] @ slopes[:, gap - 1]
-            slopes[:, gap] += flow.carriers[:, gap, :, 0] @ kept
-        slopes = (whiten @ slopes).flatten(0, 2)
-        matrix = self._padded(slopes.T @ slopes / len(windows))
+            kept = by_drift[:, gap - 1] - filtered.gains[:, gap - 1] @ by_drift[:, gap - 1]
+            by_drift[:, gap] += flow.carriers[:, gap, :, 0] @ kept
 
-        few = slice(60)
-        windows, flow, whiten = windows[few], flow[few], whiten[few]
-
-        def whitened() -> Tensor:
+        def prediction() -> Tensor:
             filtered = kalman(dynamics, windows, flow, flow.nodes[:, :, -1])
-            spread = whiten @ filtered.covariances @ whiten.mT / 2**0.5
-            return torch.cat([spread, whiten @ filtered.innovations[..., None]], -1).flatten()
+            spread = filtered.covariances @ whiten.mT / 2**0.5
+            return whiten @ torch.cat([-filtered.innovations[..., None], spread], -1)
 
-        slopes = dynamics.noise_slopes(whitened)
-        noise = [0, *range(size, len(matrix))]
-        matrix[torch.tensor(noise)[:, None], noise] += slopes.T @ slopes / len(windows)
-        return self.weight * len(self.windows) * matrix
+        by_noise = dynamics.noise_slopes(prediction)
+        of_mean = dynamics.join(whiten @ by_drift, by_noise[..., 0, :]).flatten(0, 2)
+        of_spread = by_noise[..., 1:, :].flatten(0, 3)
+        matrix = of_mean.T @ of_mean
+        noise = torch.tensor([0, *range(size, len(matrix))], device=matrix.device)
+        matrix[noise[:, None], noise] += of_spread.T @ of_spread
+        return self.weight * len(self.windows) / len(windows) * matrix
 
     def _steps(self, windows: Windows) -> int:
         steps = steps_for(float(windows.gaps.max()), self.dynamics.time_step(self.probes))

@@ -1,19 +1,12 @@
 """The parameterizations of the velocity and the noises, and the equation that they make."""
 
 from invmeas.velocity.base import Custom, Layout, Velocity, flatten
+from invmeas.velocity.catalogue import VELOCITIES
 from invmeas.velocity.dynamics import Dynamics
 from invmeas.velocity.equations import Equations
 from invmeas.velocity.mlp import MLP
 from invmeas.velocity.piecewise import PiecewiseConstant
 from invmeas.velocity.polynomial import Polynomial
-
-#: The names that configs and checkpoints use. A checkpoint can build nothing else.
-VELOCITIES: dict[str, type[Velocity]] = {
-    "mlp": MLP,
-    "polynomial": Polynomial,
-    "piecewise": PiecewiseConstant,
-    "equations": Equations,
-}
 
 __all__ = [
     "MLP",

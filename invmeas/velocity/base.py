@@ -1,5 +1,6 @@
 """What every parameterization of the velocity provides."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -34,6 +35,8 @@ class Velocity(nn.Module):
     standardised: ClassVar[bool] = True
     #: Can take any shape, so that a density alone leaves its currents open.
     flexible: ClassVar[bool] = False
+    #: Has few enough parameters for dense matrices of them, as Gauss-Newton needs.
+    dense: ClassVar[bool] = True
     #: A rough cost of one evaluation, in nanoseconds. Budgets divide by it.
     work: int = 20
 
@@ -43,6 +46,10 @@ class Velocity(nn.Module):
     def options(self) -> dict[str, Any]:
         """The constructor's arguments as plain values, for checkpoints."""
         return {}
+
+    def describe(self) -> str:
+        """A few words for summaries."""
+        return f"A velocity of the kind {type(self).__name__}"
 
     def jacobian(self, points: Tensor) -> Tensor:
         """dv/dx, (n, o, d)."""
@@ -83,10 +90,13 @@ class Custom(Velocity):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module = module.double()
+        self.module = copy.deepcopy(module).double().eval()
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         self.learned = list(layout.learned)
+
+    def describe(self) -> str:
+        return f"The module {type(self.module).__name__}"
 
     def forward(self, points: Tensor) -> Tensor:
         velocity = self.module(points)

@@ -2,14 +2,17 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from invmeas.arrays import as_tensor
+from invmeas.errors import InputError
 from invmeas.sde import Field, normal_like
-from invmeas.velocity.base import Layout, Velocity, central_differences, flatten
+from invmeas.velocity.base import Custom, Layout, Velocity, central_differences, flatten
+from invmeas.velocity.catalogue import VELOCITIES
 from invmeas.velocity.formula import Formulas
 from invmeas.velocity.noise import Diffusion, Sensor
 
@@ -30,7 +33,7 @@ class Dynamics(nn.Module):
 
     def __init__(
         self,
-        velocity: Velocity,
+        velocity: nn.Module,
         layout: Layout,
         *,
         centre: Tensor,
@@ -49,13 +52,45 @@ class Dynamics(nn.Module):
         self.register_buffer("scale", scale)
         self.register_buffer("limits", limits)
         self.log_rate = nn.Parameter(centre.new_zeros(1))
-        self.velocity = copy.deepcopy(velocity)
+        self.velocity = (
+            copy.deepcopy(velocity) if isinstance(velocity, Velocity) else Custom(velocity)
+        )
         self.velocity.build(layout, torch.Generator().manual_seed(seed))
         self.diffusion = Diffusion(diffusion, scale)
         self.sensor = Sensor(sensor_noise, scale, channels)
         self.formulas = Formulas(list(self.known.values()), layout.names)
         self.learned = list(layout.learned)
         self.order = torch.tensor([*self.learned, *self.known]).argsort().tolist()
+
+    def blueprint(self) -> dict[str, Any]:
+        """Plain values from which `rebuild` makes these dynamics again, given their weights."""
+        kinds = [name for name, kind in VELOCITIES.items() if type(self.velocity) is kind]
+        return {
+            "velocity": kinds[0] if kinds else None,
+            "options": self.velocity.options(),
+            "layout": asdict(self.layout),
+            "settings": {"known": self.known, "channels": self.channels, **self.settings},
+        }
+
+    @staticmethod
+    def rebuild(
+        blueprint: dict[str, Any], weights: dict[str, Tensor], module: nn.Module | None
+    ) -> "Dynamics":
+        """`module` stands in for a velocity that is not in the catalogue."""
+        if blueprint["velocity"] is not None:
+            module = VELOCITIES[blueprint["velocity"]](**blueprint["options"])
+        if module is None:
+            raise InputError("its velocity is your own module: load(path, velocity=module)")
+        dynamics = Dynamics(
+            module,
+            Layout(**blueprint["layout"]),
+            centre=weights["centre"],
+            scale=weights["scale"],
+            limits=weights["limits"],
+            **blueprint["settings"],
+        )
+        dynamics.load_state_dict(weights)
+        return dynamics
 
     @property
     def rate(self) -> Tensor:
@@ -124,6 +159,10 @@ class Dynamics(nn.Module):
         axes = torch.ones_like(self.scale).diag()[self.learned, None]
         return self.pullback(points[:, None], axes.expand(len(points), -1, -1, -1))
 
+    def free(self) -> Tensor:
+        """One for each parameter that is being learned, and zero for each that is held."""
+        return torch.cat([torch.full_like(p, p.requires_grad).flatten() for p in self.parameters()])
+
     def gradient(self, scalar: Tensor) -> Tensor:
         """The gradient of `scalar` as one vector, with zeros for the parameters that are held."""
         parameters = list(self.parameters())
@@ -163,9 +202,7 @@ class Dynamics(nn.Module):
         by_rate = by_drift[..., :1] + by_noise[..., :1]
         return torch.cat([by_rate, by_drift[..., 1:], by_noise[..., 1:]], -1)
 
-    def noise(
-        self, generator: torch.Generator, draw: Callable[..., Tensor] = normal_like
-    ) -> Field:
+    def noise(self, generator: torch.Generator, draw: Callable[..., Tensor] = normal_like) -> Field:
         """The integrator's noise: draws from N(0, 2 D(z))."""
         if self.diffusion.form == "state":
             return lambda z: 2**0.5 * (self.root(z) @ draw(z, generator)[..., None])[..., 0]

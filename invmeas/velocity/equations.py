@@ -33,6 +33,9 @@ class Equations(Velocity):
     def options(self) -> dict[str, Any]:
         return {"formulas": self.texts, "parameters": self.guesses}
 
+    def describe(self) -> str:
+        return f"Formulas with the parameters {', '.join(self.guesses)}"
+
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         if len(self.texts) != len(layout.learned):
             raise InputError(

@@ -25,6 +25,9 @@ class MLP(Velocity):
     def options(self) -> dict[str, Any]:
         return {"width": self.width, "depth": self.depth}
 
+    def describe(self) -> str:
+        return f"A network with {self.depth} x {self.width} tanh units"
+
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         def normal(*shape: int, spread: float) -> nn.Parameter:
             draws = torch.randn(shape, generator=generator, dtype=torch.float64)

@@ -53,6 +53,13 @@ class Diffusion(nn.Module):
             return identity.index_put((rows, columns), self.shear) @ root
         return root
 
+    @torch.no_grad()
+    def set_level(self, levels: Tensor | float) -> None:
+        """Make a learned D about `levels` along the axes."""
+        if self.form != "given":
+            logs = (torch.as_tensor(levels).to(self.fixed).clamp(min=1e-8) / FIRST_DIFFUSION).log()
+            self.log_level.copy_(logs.mean() if self.form == "scalar" else logs)
+
     def forward(self, points: Tensor) -> Tensor:
         """A square root of D at points (n, d): (n, d, d), or (d, d) where D is constant."""
         if self.form != "state":

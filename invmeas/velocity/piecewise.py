@@ -17,6 +17,7 @@ class PiecewiseConstant(Velocity):
     """
 
     flexible = True
+    dense = False
     low: Tensor
     widths: Tensor
 
@@ -28,6 +29,9 @@ class PiecewiseConstant(Velocity):
 
     def options(self) -> dict[str, Any]:
         return {"smoothness": self.smoothness}
+
+    def describe(self) -> str:
+        return "A piecewise constant velocity"
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         if not layout.shape:

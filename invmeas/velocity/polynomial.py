@@ -17,7 +17,9 @@ class Monomials(nn.Module):
     """All monomials up to a degree, lowest first. Each is an earlier one times a coordinate."""
 
     powers: Tensor  # (terms, d)
-    derivative: Tensor  # (d, terms, terms): d monomial[j] / d x[a] = derivative[a, :, j] . monomials
+    derivative: (
+        Tensor  # (d, terms, terms): d monomial[j] / d x[a] = derivative[a, :, j] . monomials
+    )
 
     def __init__(self, dimension: int, degree: int) -> None:
         super().__init__()
@@ -67,6 +69,9 @@ class Polynomial(Velocity):
 
     def options(self) -> dict[str, Any]:
         return {"degree": self.degree}
+
+    def describe(self) -> str:
+        return f"A polynomial of degree {self.degree}"
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         self.monomials = Monomials(layout.dimension, self.degree)

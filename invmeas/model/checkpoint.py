@@ -1,0 +1,62 @@
+"""Checkpoint files: plain values and tensors under a format version, written atomically."""
+
+import io
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from invmeas.errors import InputError
+
+NAME = "model.ckpt"
+FORMAT = "invmeas"
+VERSION = 1
+
+
+def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
+    """Replace `path` in one step, so that a crash at any moment leaves a whole file there."""
+    path, buffer = Path(path), io.BytesIO()
+    torch.save({"format": FORMAT, "version": VERSION, **contents}, buffer)
+    sibling = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with sibling.open("xb") as file:
+            file.write(buffer.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
+        sibling.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        sibling.unlink(missing_ok=True)
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The contents of one checkpoint. Nothing in the file can run."""
+    data = io.BytesIO(path.read_bytes())
+    try:
+        contents = torch.load(data, map_location="cpu", weights_only=True)
+    except Exception:  # the unpickler raises almost anything on a damaged file
+        raise InputError(f"{path} is truncated, damaged or not an invmeas checkpoint") from None
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise InputError(f"{path} is not an invmeas checkpoint")
+    if contents.get("version") != VERSION:
+        raise InputError(
+            f"{path} has format version {contents.get('version')}, and this invmeas reads up to "
+            f"{VERSION}: upgrade invmeas"
+        )
+    return contents
+
+
+def find(path: str | os.PathLike[str]) -> list[Path]:
+    """The checkpoint at `path`, or in that run's folder, or those of that sweep's runs."""
+    path = Path(path).expanduser()
+    for single in (path, path / NAME):
+        if single.is_file():
+            return [single]
+    if runs := sorted(path.glob(f"*/{NAME}"), key=lambda run: (len(str(run)), run)):
+        return runs
+    raise InputError(
+        f"there is no checkpoint at {path}: give a {NAME}, or a run's or sweep's folder"
+    )

@@ -1,0 +1,126 @@
+"""One fitted equation."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from invmeas.errors import InputError
+from invmeas.fokker_planck import Grid, stationary_density
+from invmeas.losses.density import diffusion_on
+from invmeas.model.base import Fitted
+from invmeas.model.doubts import CLOCK_DOUBTS, DOUBTS
+from invmeas.model.equations import parameter_values
+from invmeas.model.provenance import Provenance
+from invmeas.sde import advance, integrate
+from invmeas.velocity import Dynamics
+
+MOST_STEPS = 10**8  # of one simulation
+
+
+class Model(Fitted):
+    """dX = v(X) dt + sqrt(2 D) dW, fitted to a recording.
+
+    `pool` holds standardised states from its stationary measure, and `covariance` is that of its
+    parameters where they have a meaning.
+    """
+
+    def __init__(
+        self, dynamics: Dynamics, pool: Tensor, provenance: Provenance, covariance: Tensor | None
+    ) -> None:
+        self.dynamics = dynamics.requires_grad_(False)
+        self.pool, self.provenance, self.covariance = pool, provenance, covariance
+
+    @property
+    def members(self) -> Sequence["Model"]:
+        return [self]
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The fitted values of an `Equations` velocity's parameters."""
+        return {name: value for name, (value, _) in parameter_values(self).items()}
+
+    @cached_property
+    def step(self) -> float:
+        """The integrator's step."""
+        return self.dynamics.time_step(self.pool[:1000])
+
+    def field(self, points: Tensor) -> Tensor:
+        return self.dynamics.drift(self.dynamics.standardise(points)) * self.dynamics.scale
+
+    def spreading(self, points: Tensor) -> Tensor:
+        dynamics = self.dynamics
+        matrices = dynamics.diffusion_at(dynamics.standardise(points))
+        return (matrices * dynamics.scale.outer(dynamics.scale)).expand(len(points), -1, -1)
+
+    def steady_masses(self, grid: Grid) -> Tensor:
+        dynamics = self.dynamics
+        cells = Grid(dynamics.standardise(grid.bounds.to(self.pool).T).T, grid.shape)
+        return stationary_density(cells, dynamics.drift, diffusion_on(dynamics), "central")
+
+    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+        """States from the pool, each run on for its own random time so that no two are alike."""
+        dynamics = self.dynamics
+        rows = torch.randperm(len(self.pool), generator=generator).repeat(
+            count // len(self.pool) + 1
+        )
+        spans = (2 + 2 * torch.rand(count, 1, generator=generator)).to(self.pool) / dynamics.rate
+        parts = zip(self.pool[rows[:count]].split(4096), spans.split(4096), strict=True)
+        noise = dynamics.noise(generator)
+        states = [
+            advance(dynamics.drift, z, t, self.step, noise) if len(z) else z for z, t in parts
+        ]
+        return dynamics.restore(torch.cat(states))
+
+    def paths(self, start: Tensor, times: Tensor, generator: torch.Generator | None) -> Tensor:
+        dynamics, span = self.dynamics, float(times[-1] - times[0])
+        if span > MOST_STEPS * self.step:
+            raise InputError(
+                f"times span {span:g}, which is over {MOST_STEPS:.0e} of the model's steps of "
+                f"{self.step:.3g}: check their unit"
+            )
+        noise = dynamics.noise(generator) if generator else None
+        path = integrate(dynamics.drift, dynamics.standardise(start), times, self.step, noise)
+        return torch.cat([start[None], dynamics.restore(path[1:])])
+
+    def summary(self) -> str:
+        about, dynamics = self.provenance, self.dynamics
+        lines = [
+            str(about.verdict or "UNFINISHED: the fit was cut short, and has not been verified."),
+            f"{dynamics.velocity.describe()} in {', '.join(self.names)}, "
+            f"fitted to {about.samples:,} states.",
+            *about.notes,
+        ]
+        if self.period:
+            unit = " days" if about.dated else ""
+            lines.append(f"It oscillates with a period of {self.period:.5g}{unit}.")
+        own = " on the model's own clock" if self.undetermined & CLOCK_DOUBTS else ""
+        lines.append(f"Diffusion along each axis{own}: {_numbers(self.diffusion.diagonal())}.")
+        if self.sensor_noise.any():
+            lines.append(f"Sensor noise (sd): {_numbers(self.sensor_noise)}.")
+        return "\n".join(
+            lines + [text for name, text in DOUBTS.items() if name in self.undetermined]
+        )
+
+    def state(self) -> dict[str, Any]:
+        """Everything in the model, as values that load with `weights_only=True`."""
+        return {
+            "dynamics": self.dynamics.blueprint(),
+            "weights": {name: value.cpu() for name, value in self.dynamics.state_dict().items()},
+            "pool": self.pool.cpu().clone(),
+            "provenance": self.provenance.state(),
+            "covariance": self.covariance,
+        }
+
+    @staticmethod
+    def from_state(state: dict[str, Any], velocity: nn.Module | None = None) -> "Model":
+        dynamics = Dynamics.rebuild(state["dynamics"], state["weights"], velocity)
+        provenance = Provenance.from_state(state["provenance"])
+        return Model(dynamics, state["pool"], provenance, state["covariance"])
+
+
+def _numbers(values: np.ndarray) -> str:
+    return ", ".join(f"{value:.3g}" for value in values)

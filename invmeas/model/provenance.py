@@ -1,0 +1,32 @@
+"""What a model remembers of its data and its fit."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from invmeas.data import Embedding
+from invmeas.model.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Provenance:
+    channels: tuple[str, ...]  # the observed columns, which are the state's first coordinates
+    embedding: Embedding | None
+    samples: int
+    spacing: float | None  # the data's median time step
+    dated: bool  # time is in days
+    undetermined: tuple[str, ...]
+    verdict: Verdict | None  # None while the fit is unfinished
+    period: float | None  # of the simulated oscillation, on the model's clock
+    notes: tuple[str, ...]
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Provenance":
+        embedding, verdict = state["embedding"], state["verdict"]
+        parts = {
+            "embedding": embedding and Embedding(**embedding),
+            "verdict": verdict and Verdict(**verdict),
+        }
+        return Provenance(**state | parts)

@@ -1,0 +1,88 @@
+"""The rate at which a fitted flow must run to agree with the timestamps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from invmeas.losses import Evidence
+from invmeas.sde import march
+from invmeas.velocity import Dynamics
+
+PAIRS = 512
+LONGEST_GAP = 70.0  # in the model's own unit of time: about ten turns
+LEAST_SKILL = 0.12  # what chance gives with that many pairs is below this
+
+
+@dataclass(frozen=True)
+class Reading:
+    """At `factor` times its pace, the model predicts a share `skill` of the next sample's variance."""
+
+    factor: float
+    skill: float
+    period: float  # of the model at that pace, in the user's time; infinite if it does not turn
+
+
+@torch.no_grad()
+def readings(dynamics: Dynamics, evidence: Evidence) -> list[Reading]:
+    """Every pace at which the model's skill peaks, from one simulation of each pair's start."""
+    earlier, later, gaps = evidence.pairs(evidence.memory, PAIRS)
+    step, noise = dynamics.time_step(earlier), dynamics.noise(evidence.generator())
+    steps = min(2000, math.ceil(LONGEST_GAP / float(dynamics.rate) / step))
+    # With two independent paths from each start, their product estimates the squared mean.
+    predictable = earlier.square().mean(1)
+    skills, echoes = [2 * (later * earlier).mean(1) - predictable], [predictable.mean()]
+    for state in march(dynamics.drift, earlier.repeat(2, 1), steps * step, steps, noise):
+        one, other = state.chunk(2)
+        predictable = (one * other).mean(1)
+        skills.append((later * (one + other)).mean(1) - predictable)
+        echoes.append((earlier * (one + other)).mean() / 2)
+        if predictable.mean() < 0.02:
+            break
+    table = torch.stack(skills)
+    relative = gaps / gaps.max()
+    spans = torch.cat([torch.logspace(-2, 0, 8)[:-1], torch.arange(2, 2 * len(table) - 1) / 2]).to(
+        gaps
+    )
+    position = (spans[:, None] * relative).clamp(max=len(table) - 1.001)
+    below = position.long()
+    skill = table.gather(0, below).lerp(table.gather(0, below + 1), position - below).mean(1)
+    turn = step * first_return(torch.stack(echoes))
+    reach = max(3, min(len(skill), round(turn / step / 2) if turn < math.inf else len(skill)))
+    highest = torch.nn.functional.max_pool1d(skill[None], 2 * reach + 1, 1, reach)[0]
+    factors = spans * step / gaps.max()
+    peaks = ((skill == highest) & (skill > LEAST_SKILL)).nonzero()[:, 0]
+    return [Reading(float(factors[i]), float(skill[i]), turn / float(factors[i])) for i in peaks]
+
+
+def first_return(correlation: Tensor) -> float:
+    """The lag of the highest point in the first stretch where a correlation turns positive again."""
+    signs = (correlation > 0).long().diff().nonzero()[:, 0].tolist()
+    if len(signs) < 3:
+        return math.inf
+    top = signs[1] + int(correlation[signs[1] : signs[2] + 1].argmax())
+    before, peak, after = correlation[top - 1 : top + 2].tolist()
+    return top + (after - before) / (2 * (2 * peak - before - after)) if peak > 0.05 else math.inf
+
+
+def rank(found: Sequence[Reading], even: bool, period: float | None) -> tuple[list[int], bool]:
+    """The readings' indices from most to least credible, and whether the first has an alias.
+
+    Even sampling cannot tell a motion from one that makes whole extra turns between samples. Of
+    such rivals the one nearest `period` comes first, or without it the slowest.
+    """
+    order = sorted(range(len(found)), key=lambda index: -found[index].skill)
+    if not (even and order):
+        return order, False
+    bar = (0.5 if period else 0.8) * found[order[0]].skill
+    rivals = [i for i in order if found[i].skill > bar and found[i].period < math.inf]
+    if order[0] not in rivals:
+        return order, False
+    rivals.sort(
+        key=lambda i: abs(math.log(found[i].period / period)) if period else -found[i].period
+    )
+    periods = [found[index].period for index in rivals]
+    aliased = period is None and max(periods) > 1.5 * min(periods)
+    return rivals + [index for index in order if index not in rivals], aliased

@@ -1,0 +1,52 @@
+"""What the data and the form of the model leave undetermined."""
+
+import torch
+from torch import Tensor
+
+from invmeas.losses import Evidence
+from invmeas.velocity import Dynamics
+
+LOOSE = 0.15  # a standard error of the field, over the field, that counts as undetermined
+
+
+@torch.no_grad()
+def has_fixed_pace(dynamics: Dynamics, evidence: Evidence) -> bool:
+    """Whether the model cannot run the same motion at another speed."""
+    if dynamics.sets_own_pace or dynamics.velocity.standardised:
+        return dynamics.sets_own_pace
+    points = evidence.draw(500)
+    slopes, field = dynamics.slopes(points).flatten(0, 1).cpu(), dynamics.drift(points).cpu()
+    rescaled = slopes @ torch.linalg.lstsq(slopes, field.view(-1, 1), driver="gelsd").solution
+    return bool((rescaled.view_as(field) - field).norm() > 0.01 * field.norm())
+
+
+@torch.no_grad()
+def is_rival(dynamics: Dynamics, other: Dynamics, evidence: Evidence) -> bool:
+    """Whether two fields differ by more than their speed."""
+    points = evidence.draw(500)
+    fields = dynamics.drift(points).flatten(), other.drift(points).flatten()
+    return bool(torch.cosine_similarity(*fields, dim=0, eps=1e-300) < 0.9)
+
+
+@torch.no_grad()
+def open_questions(
+    dynamics: Dynamics, evidence: Evidence, covariance: Tensor | None, rivalled: bool
+) -> tuple[str, ...]:
+    """The doubts about a model that was fitted to a distribution alone.
+
+    A distribution is kept by any speed, by the reversed motion, and by any flow along its
+    contours. Only the model's form can rule those out. On a line, nothing can circulate.
+    """
+    doubts = [] if has_fixed_pace(dynamics, evidence) else ["time_scale"]
+    if evidence.dimension == 1:
+        return tuple(doubts)
+    if covariance is None:
+        loose = len(dynamics.learned) > 1
+    else:
+        points, size = evidence.draw(500), dynamics.drift_size
+        slopes = dynamics.slopes(points).flatten(0, 1).cpu()
+        field = dynamics.drift(points)[:, dynamics.learned].flatten().cpu()
+        slopes -= field.outer(field @ slopes) / (field @ field)  # a change of speed is no current
+        variance = ((slopes @ covariance[:size, :size]) * slopes).sum()
+        loose = bool(variance > (LOOSE * field.norm()) ** 2)
+    return (*doubts, *["direction"] * (loose or rivalled), *["current"] * loose)

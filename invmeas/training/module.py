@@ -1,0 +1,77 @@
+"""The Lightning module that runs any stage."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from invmeas.errors import SolveError
+from invmeas.losses import Objective
+from invmeas.training.optimizers import OPTIMIZERS
+from invmeas.training.recipe import Stage
+from invmeas.velocity import Dynamics
+
+STILL = 1e-3  # a round that changes the drift and the diffusion by less than this share is idle
+
+
+class StageModule(LightningModule):
+    """Minimises the sum of `objectives` over `dynamics`. One batch is one round of the stage."""
+
+    def __init__(
+        self, dynamics: Dynamics, objectives: Mapping[str, Objective], stage: Stage, optimizer: str
+    ) -> None:
+        super().__init__()
+        self.dynamics, self.objectives = dynamics, objectives
+        self.stage, self.optimizer_name = stage, optimizer
+        self.probes = next(iter(objectives.values())).evidence.draw(256)
+        self.terms: dict[str, float] = {}  # of the lowest loss in this round
+        self.losses: list[float] = []  # every loss evaluated in this round
+        self.idle_rounds = 0
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return OPTIMIZERS[self.optimizer_name](self)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        for objective in self.objectives.values():
+            objective.refresh()
+        self.losses, self.before = [], self._behaviour()
+
+    def training_step(self, *_: Any) -> Tensor:
+        terms = {name: objective.loss() for name, objective in self.objectives.items()}
+        total = torch.stack(list(terms.values())).sum()
+        value = float(total.detach().nan_to_num(math.inf, math.inf, math.inf))
+        if value <= min(self.losses, default=math.inf):
+            self.terms = {name: float(term.detach()) for name, term in terms.items()}
+        self.losses.append(value)
+        return total
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        gain = self.losses[0] - min(self.losses)
+        change = max(
+            float((now - before).norm() / (before.norm() + floor))
+            for now, before, floor in zip(self._behaviour(), self.before, (0, 1e-3), strict=True)
+        )
+        idle = not gain >= self.stage.tolerance or change < STILL
+        self.idle_rounds = self.idle_rounds + 1 if idle else 0
+        if self.stage.tolerance > 0 and (self.idle_rounds >= 2 or not gain > 0):
+            self.trainer.should_stop = True
+
+    @torch.no_grad()
+    def value(self) -> float:
+        try:
+            self.training_step()
+        except SolveError:
+            return math.inf
+        return self.losses[-1]
+
+    @torch.no_grad()
+    def curvature(self) -> Tensor:
+        return torch.stack([objective.curvature() for objective in self.objectives.values()]).sum(0)
+
+    @torch.no_grad()
+    def _behaviour(self) -> tuple[Tensor, Tensor]:
+        dynamics = self.dynamics
+        return dynamics.drift(self.probes), dynamics.diffusion_at(self.probes) / dynamics.rate

@@ -1,0 +1,166 @@
+"""The optimizers. One `step` of each is a round: a Gauss-Newton step, or twenty of any other."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from invmeas.errors import InputError
+from invmeas.velocity import Dynamics, flatten
+
+ITERATIONS = 20
+MOST_PARAMETERS = 3000  # Gauss-Newton holds a dense square matrix of them
+
+
+class Problem(Protocol):
+    """What an optimizer may ask beyond the closure's loss and gradient."""
+
+    dynamics: Dynamics
+
+    def value(self) -> float:
+        """The loss alone, infinite where it cannot be had."""
+
+    def curvature(self) -> Tensor:
+        """Its Gauss-Newton matrix."""
+
+
+class _LineOptimizer(Optimizer):
+    """Treats all the parameters as one vector. Held ones have a zero gradient."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.parameters = problem, list(problem.dynamics.parameters())
+        super().__init__(self.parameters, {})
+
+    def _gradient(self) -> Tensor:
+        parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        return torch.cat([part.flatten() for part in parts])
+
+    def _value_at(self, vector: Tensor) -> float:
+        self._move(vector)
+        return self.problem.value()
+
+    def _move(self, vector: Tensor) -> None:
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            parameter.copy_(part.view_as(parameter))
+
+
+class GaussNewton(_LineOptimizer):
+    """Levenberg-Marquardt, with the damping raised until a step lowers the loss."""
+
+    damping = 1e-2  # over the mean curvature
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure()
+        dynamics, gradient, matrix = (
+            self.problem.dynamics,
+            self._gradient(),
+            self.problem.curvature(),
+        )
+        start, size = flatten(dynamics), dynamics.drift_size
+        scale = matrix.diagonal() + 1e-3
+        scale[:size] = scale[:size].mean()
+        # A vanishing noise loses its curvature faster than its gradient. This bounds its steps.
+        matrix.diagonal()[size:] += gradient[size:].abs() / 1.5
+        free = dynamics.free()
+        matrix *= free.outer(free)
+        for attempt in range(8):
+            root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
+            move = -torch.cholesky_solve(gradient[:, None], root)[:, 0]
+            promised = -float(move @ (gradient + matrix @ move / 2))
+            gained = -math.inf if failed else float(loss) - self._value_at(start + move)
+            if gained > 0:
+                ratio = min(gained / promised, 1)
+                self.damping = max(self.damping * max(0.1, 1 - (2 * ratio - 1) ** 3), 1e-12)
+                return loss
+            if promised < 0.01 and not failed:
+                break
+            self.damping *= 4 * 2**attempt
+        self._move(start)
+        return loss
+
+
+class ConjugateGradients(_LineOptimizer):
+    """Polak-Ribiere directions, with a parabolic line search. Each round starts downhill."""
+
+    length = 0.1  # of the last step
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        direction = previous = None
+        for _ in range(ITERATIONS):
+            with torch.enable_grad():
+                loss = closure()
+            gradient = self._gradient()
+            if direction is not None and previous is not None:
+                share = gradient @ (gradient - previous) / (previous @ previous)
+                direction = share.clamp(min=0) * direction - gradient
+            if direction is None or direction @ gradient >= 0:
+                direction = -gradient
+            previous = gradient
+            if not self._search(float(loss), gradient, direction / direction.norm()):
+                break
+        return loss
+
+    def _search(self, loss: float, gradient: Tensor, unit: Tensor) -> bool:
+        start, slope = flatten(self.problem.dynamics), float(gradient @ unit)
+        for _ in range(10):
+            tried = {self.length: self._value_at(start + self.length * unit)}
+            bend = (tried[self.length] - loss - slope * self.length) / self.length**2
+            vertex = -slope / (2 * bend) if bend > 0 else math.inf
+            vertex = min(max(vertex, self.length / 10), 4 * self.length)
+            tried[vertex] = self._value_at(start + vertex * unit)
+            self.length = min(tried, key=tried.__getitem__)
+            if tried[self.length] < loss:
+                self._move(start + self.length * unit)
+                return True
+            self.length = vertex / 4
+        self._move(start)
+        return False
+
+
+class Adam(torch.optim.Adam):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.dynamics.parameters(), lr=0.01)
+
+    def step(self, closure: Any = None) -> Any:
+        for _ in range(ITERATIONS):
+            loss = super().step(closure)
+        return loss
+
+
+class LBFGS(torch.optim.LBFGS):
+    def __init__(self, problem: Problem) -> None:
+        parameters = problem.dynamics.parameters()
+        super().__init__(
+            parameters, max_iter=ITERATIONS, history_size=30, line_search_fn="strong_wolfe"
+        )
+
+
+OPTIMIZERS: dict[str, Callable[[Problem], Optimizer]] = {
+    "gauss_newton": GaussNewton,
+    "lbfgs": LBFGS,
+    "cg": ConjugateGradients,
+    "adam": Adam,
+}
+
+
+def choose_optimizer(asked: str | None, parameters: int | None, has_curvature: bool) -> str:
+    """The optimizer asked for, or else Gauss-Newton where it suits and L-BFGS where not."""
+    if asked is not None and asked not in OPTIMIZERS:
+        raise InputError(f"unknown optimizer {asked!r}; the optimizers are {', '.join(OPTIMIZERS)}")
+    obstacle = None
+    if not has_curvature:
+        obstacle = "needs a loss that is a sum over cells, which the Wasserstein distance is not"
+    elif parameters is None:
+        obstacle = "holds a dense matrix of the parameters, and a velocity on faces has too many"
+    elif parameters > MOST_PARAMETERS:
+        obstacle = f"takes at most {MOST_PARAMETERS} parameters, and this model has {parameters}"
+    if obstacle and asked == "gauss_newton":
+        raise InputError(f"Gauss-Newton {obstacle}: choose lbfgs, cg or adam, or leave it unset")
+    return asked or ("lbfgs" if obstacle else "gauss_newton")

@@ -1,0 +1,63 @@
+"""Dropping what the data do not call for: terms of a polynomial, and a faint sensor noise."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from invmeas.losses import Evidence, Objective
+from invmeas.model.terms import eliminate
+from invmeas.velocity import Dynamics, Polynomial
+
+INSISTENT = 6.0  # standard errors; the filter's own understate the truth up to twofold
+
+
+@torch.no_grad()
+def prune(dynamics: Dynamics, covariance: Tensor | None) -> bool:
+    """Drop a polynomial's insignificant terms, move the rest to make up, and say if any went.
+
+    A term stays while a multiple of it does, because a shift of the origin would bring it back.
+    """
+    velocity = dynamics.velocity
+    if not isinstance(velocity, Polynomial) or covariance is None:
+        return False
+    powers, outputs = velocity.monomials.powers.cpu(), velocity.weights.shape[1]
+    divides = (powers[:, None] <= powers).all(2).fill_diagonal_(False)
+    protects = torch.kron(divides, torch.eye(outputs, dtype=torch.bool))
+    block, before = slice(1, dynamics.drift_size), velocity.kept.flatten().cpu() > 0
+    weights, _, kept = eliminate(
+        velocity.coefficients.flatten().cpu(), covariance[block, block], before, protects
+    )
+    if not kept.any():  # data that show no motion at all are no reason to have none
+        return False
+    velocity.weights.copy_(weights.view_as(velocity.weights))
+    velocity.kept.copy_(kept.view_as(velocity.kept))
+    return not torch.equal(kept, before)
+
+
+@torch.no_grad()
+def sensor_is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
+    """Whether a learned sensor noise is small beside the forcing between two samples.
+
+    There, paths that bend as they spread pass for sensor noise, and the two trade off freely.
+    """
+    earlier, _, gaps = evidence.pairs(1, 500)
+    levels = dynamics.diffusion_at(earlier).diagonal(dim1=-2, dim2=-1)
+    forcing = 2 * gaps.median() * levels.reshape(-1, evidence.dimension).mean(0)
+    return not dynamics.sensor.given and bool((dynamics.sensor() < forcing / 4).all())
+
+
+def sensor_is_needed(dynamics: Dynamics, objectives: Iterable[Objective]) -> bool:
+    """The score test for a sensor noise that was held near zero while the rest was fitted."""
+    gradients, curvatures = [], []
+    for objective in objectives:
+        if objective.needs_clock:
+            objective.refresh()
+            gradients.append(dynamics.gradient(objective.loss()))
+            with torch.no_grad():
+                curvatures.append(objective.curvature())
+    gradient, matrix = torch.stack(gradients).sum(0), torch.stack(curvatures).sum(0)
+    matrix.diagonal().mul_(1 + 1e-8).add_(1e-12)
+    covariance = torch.linalg.inv(matrix)
+    scores = -(covariance @ gradient) / covariance.diagonal().sqrt()
+    return bool(scores[-dynamics.channels :].max() > INSISTENT)

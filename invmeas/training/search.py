@@ -1,0 +1,179 @@
+"""The course of a fit: scout from several starts, set the clock, finish the best, verify it."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from invmeas.losses import OBJECTIVES
+from invmeas.model import Verdict
+from invmeas.training import clock, starts
+from invmeas.training.identifiability import has_fixed_pace, is_rival
+from invmeas.training.pruning import prune, sensor_is_faint, sensor_is_needed
+from invmeas.training.recipe import Recipe, Stage
+from invmeas.training.runner import Entry, Runner
+from invmeas.training.starts import Start
+from invmeas.training.verification import verify
+from invmeas.velocity import Dynamics
+
+ATTEMPTS = 3
+TIE = 5.0  # in log-likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model on its way."""
+
+    dynamics: Dynamics
+    loss: float
+    covariance: Tensor | None
+    clocked: bool  # its time is the timestamps'
+    aliased: bool = False
+    rivalled: bool = False  # another start ended in a different flow that fits as well
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A finished model, and what its simulation showed."""
+
+    candidate: Candidate
+    verdict: Verdict
+    pool: Tensor
+    period: float | None
+
+
+@dataclass(frozen=True)
+class Search:
+    blank: Dynamics
+    recipe: Recipe
+    runner: Runner
+    even: bool
+    period: float | None
+    initial: Start | None
+
+    def best(self) -> Outcome:
+        """The first outcome that passes its verification, or else the nearest miss."""
+        outcomes = []
+        for candidate in self._candidates():
+            finished = self._finish(candidate)
+            checks = verify(finished.dynamics, self.runner.evidence, finished.clocked)
+            outcomes.append(Outcome(finished, *checks))
+            if outcomes[-1].verdict.passed or len(outcomes) == min(ATTEMPTS, self.recipe.starts):
+                break
+        return min(outcomes, key=lambda outcome: outcome.verdict.excess)
+
+    def _candidates(self) -> Iterator[Candidate]:
+        room = self.recipe.starts
+        for heat in self._heats():
+            scouted: list[Candidate] = []
+            for start in heat[:room]:
+                scouted.append(self._scout(start))
+                losses = sorted(candidate.loss for candidate in scouted)
+                if len(scouted) % 2 == 0 and losses[1] - losses[0] < TIE:
+                    break  # the best has been reached twice
+            room -= len(scouted)
+            yield from self._ranked(scouted)
+
+    def _heats(self) -> list[list[Start]]:
+        """Groups of starts that compete. A later group runs only if the earlier ones fail."""
+        evidence, blank = self.runner.evidence, self.blank
+        timed = [starts.secants(evidence)] if evidence.timed else []
+        plain = [starts.contraction(evidence)]
+        spirals = starts.rotations(evidence) or plain
+        if not blank.velocity.standardised:
+            heats = [timed, [Start()]] if self._resolved else [[Start()], timed]
+        elif self._resolved or (timed and evidence.dimension > 3):
+            heats = [timed, spirals]
+        elif blank.known:
+            heats = [plain, spirals]
+        elif not timed and blank.velocity.flexible:
+            heats = [[start] for start in spirals]
+        else:
+            heats = [spirals, timed]
+        return [[self.initial], *heats] if self.initial else heats
+
+    @property
+    def _resolved(self) -> bool:
+        return starts.resolved(self.runner.evidence, self.period)
+
+    def _scout(self, start: Start) -> Candidate:
+        dynamics = copy.deepcopy(self.blank)
+        rate = start.rate or starts.natural_rate(dynamics, self.runner.evidence)
+        dynamics.log_rate.data.fill_(math.log(rate))
+        warm = start.diffusion is not None
+        dynamics.diffusion.set_level(
+            self.recipe.diffusion if start.diffusion is None else start.diffusion
+        )
+        entry: Entry = {"terms": {}, "covariance": None}
+        if start.points is not None and start.target is not None:
+            self.runner.regress(dynamics, start.points, start.target * (1 if start.rate else rate))
+        stages = [
+            s for s in self.recipe.scouting if s.applies(bool(start.rate)) and not (warm and s.cold)
+        ]
+        for stage in stages:
+            entry = self.runner.run(stage, dynamics, bool(start.rate))
+        # Only objectives that use the timestamps keep the start's clock.
+        timing = any(OBJECTIVES[name].needs_clock for name in entry["terms"])
+        return Candidate(dynamics, sum(entry["terms"].values()), entry["covariance"], timing)
+
+    def _ranked(self, scouted: list[Candidate]) -> Iterator[Candidate]:
+        """From most to least credible: by agreement with the timestamps if any, else by loss."""
+        evidence = self.runner.evidence
+        unset = [candidate for candidate in scouted if evidence.timed and not candidate.clocked]
+        found = [(c, reading) for c in unset for reading in clock.readings(c.dynamics, evidence)]
+        if found and has_fixed_pace(found[0][0].dynamics, evidence):
+            found = [(c, r) for c, r in found if abs(math.log(r.factor)) < 0.3] or found
+        order, aliased = clock.rank([reading for _, reading in found], self.even, self.period)
+        for index in order[:ATTEMPTS]:
+            candidate, reading = found[index]
+            dynamics = self._retimed(candidate.dynamics, reading.factor)
+            yield replace(
+                candidate, dynamics=dynamics, clocked=True, aliased=aliased and not self._resolved
+            )
+        for candidate in sorted(scouted, key=lambda c: c.loss) if not order else []:
+            ties = [other.dynamics for other in scouted if other.loss < candidate.loss + TIE]
+            yield replace(
+                candidate, rivalled=any(is_rival(candidate.dynamics, t, evidence) for t in ties)
+            )
+
+    def _retimed(self, dynamics: Dynamics, factor: float) -> Dynamics:
+        dynamics, points = copy.deepcopy(dynamics), self.runner.evidence.draw(500)
+        if not dynamics.known:
+            target = factor * dynamics.drift(points).detach()
+            dynamics.log_rate.data += math.log(factor)
+            if not dynamics.velocity.standardised:
+                self.runner.regress(dynamics, points, target)
+        return dynamics
+
+    def _finish(self, candidate: Candidate) -> Candidate:
+        dynamics, covariance = candidate.dynamics, candidate.covariance
+        for stage in self.recipe.finishing:
+            if not stage.applies(candidate.clocked) or (
+                stage.prune and not prune(dynamics, covariance)
+            ):
+                continue
+            entry = self._without_sensor(stage, dynamics) if stage.doubt_sensor else None
+            covariance = (entry or self.runner.run(stage, dynamics, candidate.clocked))[
+                "covariance"
+            ]
+        return replace(candidate, covariance=covariance)
+
+    def _without_sensor(self, stage: Stage, dynamics: Dynamics) -> Entry | None:
+        """Run the stage as if a faint sensor noise were absent; None if the data insist on it."""
+        if not sensor_is_faint(dynamics, self.runner.evidence):
+            return None
+        sensor = dynamics.sensor
+        fixed = sensor.fixed.clone()
+        sensor.fixed.zero_()
+        entry = self.runner.run(replace(stage, hold=(*stage.hold, "sensor")), dynamics, True)
+        with torch.no_grad():
+            sensor.fixed.copy_(fixed)
+            level = sensor.log_level.clone()
+            sensor.log_level.fill_(-4)
+        needed = sensor_is_needed(dynamics, self.runner.objectives(stage, dynamics, True).values())
+        sensor.log_level.data.copy_(level)
+        sensor.fixed.mul_(needed)
+        return None if needed else entry

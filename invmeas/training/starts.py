@@ -1,0 +1,87 @@
+"""The fields that a fit starts from."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from invmeas.arrays import as_tensor
+from invmeas.losses import Evidence
+from invmeas.model import Fitted
+from invmeas.sde import normal_like
+from invmeas.velocity import Dynamics
+from invmeas.velocity.noise import FIRST_DIFFUSION
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Velocities `target` (n, d) at `points` for the model to imitate; None keeps its own."""
+
+    points: Tensor | None = None
+    target: Tensor | None = None
+    rate: float | None = None  # the pace of `target`, if that is in the data's own time
+    diffusion: Tensor | None = None  # (d,) along the axes at unit pace, from an earlier fit
+
+
+def resolved(evidence: Evidence, period: float | None) -> bool:
+    """Whether neighbouring samples are close enough for their secants to show the flow."""
+    if not evidence.timed or (period and period < 4 * evidence.pairs(1, 100)[2].median()):
+        return False
+    return evidence.memory > 1 or evidence.displacement(1) < 0.6 or any(evidence.delays)
+
+
+def secants(evidence: Evidence) -> Start:
+    """Finite differences. However poor as derivatives, they have the flow's direction and pace."""
+    stride = max(1, evidence.memory // 2)
+    earlier, later, gaps = evidence.pairs(stride, 2000)
+    # Nearer the earlier end, the field keeps some of the pull that holds the attractor together.
+    points = earlier.lerp(later, 0.35)
+    rate = stride / (evidence.memory * float(gaps.median()))
+    return Start(points, (later - earlier) / gaps[:, None], rate)
+
+
+def rotations(evidence: Evidence) -> list[Start]:
+    """Inward spirals at unit pace, in either sense and in each plane of the main axes."""
+    points = evidence.draw(500)
+    dimension = evidence.dimension
+    variances, axes = torch.linalg.eigh(points.T @ points / len(points))
+    colour = (axes * (variances + 0.02).sqrt()).flip(1)
+    starts = []
+    for first, second in combinations(range(min(dimension, 3)), 2):
+        for sense in (1, -1):
+            spiral = -0.1 * torch.ones_like(variances).diag()
+            spiral[first, second], spiral[second, first] = sense, -sense
+            matrix = colour @ spiral @ colour.inverse()
+            starts.append(Start(points, points @ matrix.T))
+    return starts
+
+
+def earlier_fit(model: Fitted, blank: Dynamics, evidence: Evidence) -> Start:
+    """The field and the diffusion of `model`, on and around the new data."""
+    points = evidence.draw(2000)
+    points[::2] += 0.2 * normal_like(points[::2], evidence.generator())
+    target = model.velocity(blank.restore(points)) / blank.scale
+    rate = float(model.members[0].dynamics.rate)
+    diffusion = as_tensor(model.diffusion.diagonal(), points.device) / blank.scale.square() / rate
+    if evidence.timed and "time_scale" not in model.undetermined:
+        return Start(points, target, rate, diffusion)
+    return Start(points, target / rate, None, diffusion)
+
+
+def contraction(evidence: Evidence) -> Start:
+    """A pull towards the mean at unit pace."""
+    points = evidence.draw(500)
+    return Start(points, -0.3 * points)
+
+
+@torch.no_grad()
+def natural_rate(dynamics: Dynamics, evidence: Evidence) -> float:
+    """The pace that given formulas or a given diffusion suggest, or else one."""
+    points = evidence.draw(500)
+    field = dynamics.field(points)
+    given = field[:, list(dynamics.known)] if dynamics.velocity.standardised else field
+    pace = float(given.square().mean().sqrt()) if given.numel() else 0.0
+    if not pace and dynamics.diffusion.form == "given":
+        pace = float(dynamics.diffusion_at(points).trace()) / points.shape[1] / FIRST_DIFFUSION
+    return pace or 1.0
