@@ -1,0 +1,6 @@
+# @package _global_
+# One current in two delay coordinates, where all three velocities apply.
+defaults:
+  - override /data: thruster
+
+dimension: 2

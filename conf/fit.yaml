@@ -1,0 +1,38 @@
+# invmeas fit. A null leaves a key to the default of `invmeas.fit`, or to the data.
+defaults:
+  - command
+  - _self_
+  - data: van_der_pol
+  - velocity: auto
+  - loss: auto
+  - optimizer: auto
+  - recipe: default
+  - trainer: default
+  - experiment: null
+
+diffusion: null # a known number, vector or matrix, or the form to learn: scalar, diagonal, full, state
+sensor_noise: null # its known standard deviation
+known: null # components that are not learned: {1: "x*(28 - z) - y"}
+dimension: null # of the delay embedding
+lag: null # of the delay embedding, in the data's time
+period: null # a rough period, which picks among aliases
+mesh: null # box or voronoi
+members: null # the size of an ensemble
+bootstrap: null # true fits one resampling of the data, as a member of a sweep
+seed: null
+holdout: null # the share of each record's end that is kept for scoring forecasts
+init: null # an earlier run to start from
+resume: null # an interrupted run to finish
+
+hydra:
+  help:
+    header: |
+      invmeas fit: learn dX = v(X) dt + sqrt(2 D) dW from the file at data.path, or from an example.
+
+      data        van_der_pol, lorenz63, lorenz96, thruster (all synthetic), temperature, file
+      velocity    mlp, polynomial, quadratic, piecewise, equations
+      loss        kl, js, l2, w2
+      optimizer   gauss_newton, lbfgs, cg, adam
+      recipe      default, paper
+      trainer     default, gpu, quiet
+      experiment  van_der_pol, lorenz63, lorenz96, hall_thruster, temperature, uncertainty_ensemble

@@ -1,0 +1,1 @@
+name: null # as the recipe has it, or else the first that suits

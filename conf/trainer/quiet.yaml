@@ -1,0 +1,5 @@
+defaults:
+  - default
+
+progress: false
+tensorboard: false

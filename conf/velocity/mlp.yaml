@@ -1,0 +1,3 @@
+name: mlp
+width: null
+depth: null

@@ -1,0 +1,2 @@
+name: piecewise
+smoothness: null

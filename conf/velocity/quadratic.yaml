@@ -1,0 +1,4 @@
+defaults:
+  - polynomial
+
+degree: 2

@@ -1,0 +1,84 @@
+"""`invmeas compare`: a sweep's summary table and comparison page, from its runs' folders."""
+
+import json
+from pathlib import Path
+
+import yaml
+from omegaconf import DictConfig
+
+from invmeas.cli.failures import ERROR_FILE
+from invmeas.cli.folders import SUMMARIES
+from invmeas.errors import InputError
+from invmeas.model import Ensemble, checkpoint, load
+from invmeas.report.page import cell_text
+from invmeas.report.sweep import Job, overview, sweep_page
+from invmeas.report.tables import write_csv
+
+OVERRIDES = ".hydra/overrides.yaml"
+
+
+def run(config: DictConfig, folder: Path) -> None:
+    print(summarise(Path(str(config.sweep)).expanduser()))
+
+
+def summarise(sweep: Path) -> str:
+    """Write `summary.csv` and `comparison.html`, and return the table for a terminal."""
+    jobs, (table, comparison) = _ranked_jobs(sweep), (sweep / name for name in SUMMARIES)
+    swept = list(jobs[0].overrides)
+    keys = list(dict.fromkeys(key for job in jobs for key in job.metrics if key not in swept))
+    write_csv(
+        table,
+        ["job", "status", *swept, *keys, "error"],
+        [
+            [j.name, j.status, *j.overrides.values(), *map(j.metrics.get, keys), j.error]
+            for j in jobs
+        ],
+    )
+    # Runs that differ by their seed alone are the members of an ensemble.
+    pooled = swept == ["seed"] and sum(job.status == "passed" for job in jobs) > 1
+    model = load(sweep) if pooled else None
+    text = sweep_page(f"Sweep {sweep.name}", jobs, model if isinstance(model, Ensemble) else None)
+    comparison.write_text(text, encoding="utf-8")
+
+    header, rows = overview(jobs)
+    cells = [header, *([cell_text(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return "\n".join([*lines, f"Wrote {table.name} and {comparison.name} to {sweep}"])
+
+
+def refresh(folder: Path) -> None:
+    """Summarise `folder` again if it is a sweep's."""
+    if (folder / "multirun.yaml").exists():
+        summarise(folder)
+
+
+def _ranked_jobs(sweep: Path) -> list[Job]:
+    """Those that passed first, and among them the closest to their data."""
+    asked = {
+        file.parents[1]: dict(text.partition("=")[::2] for text in yaml.safe_load(file.read_text()))
+        for file in sweep.glob(f"*/{OVERRIDES}")
+    }
+    if not asked:
+        raise InputError(f"{sweep} is not a sweep's folder: none of its folders has {OVERRIDES}")
+    keys = dict.fromkeys(key for overrides in asked.values() for key in overrides)
+    swept = [key for key in keys if len({overrides.get(key) for overrides in asked.values()}) > 1]
+    jobs = [_job(run, {key: given.get(key, "") for key in swept}) for run, given in asked.items()]
+    return sorted(
+        jobs, key=lambda job: (job.metrics.get("excess") or float("inf"), len(job.name), job.name)
+    )
+
+
+def _job(folder: Path, overrides: dict[str, str]) -> Job:
+    error = (
+        (folder / ERROR_FILE).read_text("utf-8").strip() if (folder / ERROR_FILE).exists() else ""
+    )
+    try:
+        metrics = json.loads((folder / "metrics.json").read_text())
+    except (FileNotFoundError, json.JSONDecodeError):
+        status = "unfinished" if (folder / checkpoint.NAME).exists() or not error else "failed"
+        return Job(folder.name, status, overrides, {}, error)
+    if "verified" not in metrics:
+        raise InputError(f"{folder} does not hold a fit, and only fits are compared")
+    status = "passed" if metrics["verified"] else "unverified"
+    return Job(folder.name, status, overrides, metrics, error)

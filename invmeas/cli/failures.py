@@ -1,0 +1,81 @@
+"""The ways in which a command ends early, each as one message and an exit status."""
+
+import signal
+import sys
+import threading
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from invmeas.errors import InputError, InvmeasError
+
+FAILED, MISTAKE, UNVERIFIED = 1, 2, 3
+ERROR_FILE = "error.txt"  # why a sweep's job failed
+
+
+class Unverified(InvmeasError):
+    """A fit wrote its results, but its model does not simulate like the data."""
+
+
+class Interrupted(BaseException):
+    """A signal asked the command to stop. No `except Exception` on the way may swallow that."""
+
+    def __init__(self, number: int, advice: str = "") -> None:
+        super().__init__(number, advice)
+        self.number, self.advice = number, advice
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    status: int
+
+
+def explain(error: BaseException) -> Failure | None:
+    """None for a fault of the program's own, which deserves its traceback."""
+    from hydra.errors import HydraException
+    from omegaconf.errors import OmegaConfBaseException
+    from yaml import YAMLError
+
+    match error:
+        case KeyboardInterrupt():
+            return explain(Interrupted(signal.SIGINT))
+        case Interrupted(number=number, advice=advice):
+            return Failure(f"stopped by {signal.Signals(number).name}. {advice}", 128 + number)
+        case Unverified():
+            return Failure(str(error), UNVERIFIED)
+        case InputError() | YAMLError():
+            return Failure(str(error), MISTAKE)
+        case OmegaConfBaseException():
+            return Failure(f"{error.full_key}: {str(error).splitlines()[0]}", MISTAKE)
+        case HydraException():
+            text = str(error) or str(error.__cause__)
+            text = text.split("Config search path:")[0].split("\nTo append to your config")[0]
+            return Failure(text.strip(), MISTAKE)
+        case OSError(filename=str(name)):
+            return Failure(f"{name}: {error.strerror}", FAILED)
+        case InvmeasError() | OSError() | MemoryError():
+            return Failure(str(error) or "out of memory", FAILED)
+    return None
+
+
+def record(error: BaseException, folder: Path) -> None:
+    """Report the failure of a sweep's job, and leave its cause for the sweep's summary."""
+    failure = explain(error)
+    if failure is None:
+        traceback.print_exception(error)
+    message = failure.message if failure else f"{type(error).__name__}: {error}"
+    print(f"job {folder.name}: {message}", file=sys.stderr)
+    (folder / ERROR_FILE).write_text(message + "\n", encoding="utf-8")
+
+
+def interrupt(number: int, _frame: object) -> NoReturn:
+    """A signal handler that unwinds the stack, so that a launcher stops its workers."""
+    raise Interrupted(number)
+
+
+def in_thread(details: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer raises a full disk again in the main thread, and once is enough."""
+    if not isinstance(details.exc_value, OSError):
+        threading.__excepthook__(details)

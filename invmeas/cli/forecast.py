@@ -1,0 +1,127 @@
+"""`invmeas forecast`: carry a recording on under a fitted model."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig, OmegaConf
+
+from invmeas.cli.folders import refuse_taken
+from invmeas.cli.sources import READING, given, open_source
+from invmeas.data import Recording, as_records
+from invmeas.data.series import sampling
+from invmeas.errors import InputError
+from invmeas.model import DOUBTS, Fitted, Forecast, checkpoint, load
+from invmeas.report.canvas import render
+from invmeas.report.tables import write_csv
+from invmeas.report.traces import fan_chart
+
+LONGEST_HORIZON = 10_000
+MONTH = 30.436875  # days, as monthly stamps are read
+UNNAMED = re.compile(r"[xyz]|x\d+")
+
+
+@dataclass
+class Request:
+    """The keys of `conf/forecast.yaml`. OmegaConf checks a config against these types."""
+
+    checkpoint: str
+    data: dict[str, Any]
+    horizon: int
+    levels: list[float]
+    seed: int
+
+
+def run(config: DictConfig, folder: Path) -> None:
+    """Write `forecast.csv` and `forecast.png`."""
+    request: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Request), config))
+    if not 1 <= request.horizon <= LONGEST_HORIZON:
+        raise InputError(f"horizon counts 1 to {LONGEST_HORIZON:,} steps, not {request.horizon}")
+    model = load(request.checkpoint)
+    recording = _history(request, model)
+    [history, *_] = as_records(recording).series
+    step = model.members[0].provenance.spacing or sampling([history.times])[0]
+    if step is None:
+        raise InputError(
+            "neither the fitted data nor these have times, so there is no step to take"
+        )
+    leads = step * np.arange(1, request.horizon + 1)
+    forecast = model.forecast(recording, leads, seed=request.seed)
+    quantiles, stamps = forecast.quantile(request.levels), _stamps(forecast, recording)
+
+    refuse_taken(folder, "hydra.run.dir")
+    write_csv(
+        folder / "forecast.csv",
+        ["time", "lead", "column", "mean", *(f"q{level:g}" for level in request.levels)],
+        (
+            [stamps[row], leads[row], name, mean[column], *quantiles[row, column]]
+            for row, mean in enumerate(forecast.mean)
+            for column, name in enumerate(forecast.columns)
+        ),
+    )
+    recent = history[-max(3 * request.horizon, 30) :]
+    clock = step * np.arange(len(recent)) if recent.times is None else recent.times
+    before = clock - clock[-1] - step  # counted from the first lead
+    if stamps.dtype.kind == "M":
+        before = (before * 86_400e6).astype("timedelta64[us]")
+    order = [
+        recording.columns.index(name) if set(forecast.columns) <= set(recording.columns) else column
+        for column, name in enumerate(forecast.columns)
+    ]
+    figure = fan_chart(forecast, stamps, recent.values[:, order], stamps[0] + before)
+    (folder / "forecast.png").write_bytes(render(figure).png())
+    print(*_cautions(model), *recording.notes, sep="\n")
+    print(f"Forecast {', '.join(forecast.columns)} from {stamps[0]} to {stamps[-1]}.")
+    print(f"Wrote forecast.csv and forecast.png to {folder}")
+
+
+def _history(request: Request, model: Fitted) -> Recording:
+    """The recording, read as the fitted one was where that suits it."""
+    contents = checkpoint.read(checkpoint.find(request.checkpoint)[0])
+    fitted, asked = given(contents.get("options", {}).get("data", {})), given(request.data)
+    if "path" not in asked:
+        if not fitted:
+            raise InputError("give the recent observations as data.path=FILE")
+        return _last_record(open_source(fitted | asked).recording)
+    channels = model.members[0].provenance.channels
+    alike = {key: fitted[key] for key in READING if key in fitted and key != "skip"}
+    try:
+        return open_source(alike | {"columns": list(channels)} | asked).recording
+    except InputError:
+        # Its layout differs. Columns with other names are other signals, unless they were chosen.
+        recording = open_source({"resample": alike.get("resample")} | asked).recording
+        unnamed = any(all(map(UNNAMED.fullmatch, n)) for n in (channels, recording.columns))
+        if unnamed or "columns" in asked or set(channels) <= set(recording.columns):
+            return recording
+        raise
+
+
+def _last_record(recording: Recording) -> Recording:
+    if not isinstance(recording.samples, list):
+        return recording
+    times = None if recording.times is None else recording.times[-1]
+    return replace(recording, samples=recording.samples[-1], times=times)
+
+
+def _stamps(forecast: Forecast, recording: Recording) -> np.ndarray:
+    """The forecast's times. Dates lose their needless digits, and months follow the calendar."""
+    stamps, step = forecast.times, forecast.leads[0]
+    if stamps.dtype.kind != "M":
+        return stamps
+    import pandas as pd  # reading the dates has imported it already
+
+    dates = pd.DatetimeIndex(stamps).round("us" if step < 1 / 86_400 else "ms")
+    if (months := round(step / MONTH)) and abs(step / MONTH - months) < 1e-6:
+        last = pd.DatetimeIndex(recording.times).max().tz_localize(None)
+        offset = pd.offsets.MonthEnd if last.is_month_end else lambda n: pd.DateOffset(months=n)
+        dates = pd.DatetimeIndex([last + offset(months * (k + 1)) for k in range(len(dates))])
+    exact = dates.to_numpy()
+    coarse = (exact.astype(f"datetime64[{unit}]") for unit in ("D", "s"))
+    return next((rounded for rounded in coarse if (rounded == exact).all()), exact)
+
+
+def _cautions(model: Fitted) -> list[str]:
+    verdict = [] if model.verified else model.summary().splitlines()[:1]
+    return verdict + [text for name, text in DOUBTS.items() if name in model.undetermined]

@@ -1,0 +1,174 @@
+"""The skill of a model's forecasts on the end of a record, beside two classical forecasts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from invmeas.data import Series, as_records
+from invmeas.data.rhythm import correlation_time
+from invmeas.data.series import Array, sampling, thin
+from invmeas.errors import InputError
+from invmeas.model.base import Fitted
+
+LEVELS = np.arange(1, 20) / 20  # the outermost two bound the 90% band
+LONGEST_MEMORY = 100  # of the autoregression, in values
+LONGEST_HISTORY = 20_000  # rows, which is beyond the reach of any filter
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One forecaster's CRPS, in standard deviations of the data, and its 90% band's coverage."""
+
+    crps: float
+    coverage: float
+    crps_by_lead: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Skill:
+    """The `scores` of "model", "histogram" and, for evenly spaced samples, "autoregression"."""
+
+    leads: tuple[int, ...]  # in samples
+    origins: int
+    scores: dict[str, Score]
+
+    def __str__(self) -> str:
+        ours, *_ = self.scores.values()
+        others = [f"{name} {s.crps:.3f}" for name, s in self.scores.items() if s is not ours]
+        return (
+            f"Held-out forecasts {self.leads[0]} to {self.leads[-1]} samples ahead have a CRPS of "
+            f"{ours.crps:.3f} sd ({', '.join(others)}; lower is better), and their 90% bands hold "
+            f"{ours.coverage:.0%} of the outcomes."
+        )
+
+
+def forecast_skill(
+    model: Fitted,
+    samples: Any,
+    times: Any = None,
+    *,
+    holdout: float = 0.25,
+    leads: Sequence[int] | None = None,
+    origins: int = 40,
+) -> Skill:
+    """Score forecasts of the last `holdout` of each record, which the model should not have seen.
+
+    Forecasts start from up to `origins` points there, and each knows all that came before it.
+    `leads` count samples, and by default reach over the data's memory. The histogram and the
+    autoregression are fitted to the rest of the records.
+    """
+    if not 0 < holdout < 1:
+        raise InputError(f"holdout must lie between 0 and 1, not {holdout}")
+    if not isinstance(origins, int) or origins < 1:
+        raise InputError(f"origins is a whole number from 1, not {origins!r}")
+    records, even = _timed_records(model, samples, times)
+    cuts = [max(1, round((1 - holdout) * len(record))) for record in records]
+    past = [record[:cut] for record, cut in zip(records, cuts, strict=True)]
+    room = max(len(record) - cut for record, cut in zip(records, cuts, strict=True))
+    memory = correlation_time(past) / (sampling(r.times for r in records)[0] or 1)
+    steps = _leads(leads, min(max(memory, 4), room / 3))
+    starts = [
+        (record, row)
+        for record, cut in zip(records, cuts, strict=True)
+        for row in range(cut - 1, len(record) - steps[-1])
+        if np.isfinite(record.values[row]).any()
+    ]
+    if not starts:
+        raise InputError(f"{room} held-out samples are too few for a lead of {steps[-1]}")
+    chosen = np.unique(np.linspace(0, len(starts) - 1, origins).round().astype(int))
+    starts = [starts[index] for index in chosen]
+
+    histories = [record[max(0, row - LONGEST_HISTORY) : row + 1] for record, row in starts]
+    futures = [record[row + steps] for record, row in starts]
+    seen = thin(np.concatenate([record.values for record in past]))
+    quantiles = {
+        "model": np.stack(
+            [_forecast(model, *pair) for pair in zip(histories, futures, strict=True)]
+        ),
+        "histogram": np.nanquantile(seen, LEVELS, axis=0).T,
+    }
+    if even and len(seen) > 30 + len(past) * steps[-1]:
+        order = int(np.clip(min(2 * memory, len(seen) / 20), 1, LONGEST_MEMORY // seen.shape[1]))
+        quantiles["autoregression"] = _autoregression(past, histories, steps, order, seen)
+    outcomes, spread = np.stack([future.values for future in futures]), np.nanstd(seen, axis=0)
+    scores = {name: _score(q, outcomes, spread) for name, q in quantiles.items()}
+    return Skill(tuple(steps.tolist()), len(starts), scores)
+
+
+def _timed_records(model: Fitted, samples: Any, times: Any) -> tuple[list[Series], bool]:
+    """Records with times, and whether those are even. If so, missing rows become gaps."""
+    series, step = as_records(samples, times).series, model.members[0].provenance.spacing or 1
+    clocks = [step * np.arange(len(r)) if r.times is None else r.times for r in series]
+    if any(record.times is not None for record in series):  # then the untimed ones have no order
+        pairs = [(r.values, r.times) for r in series if r.times is not None]
+    else:
+        pairs = [(record.values, clock) for record, clock in zip(series, clocks, strict=True)]
+    spacing, even = sampling(clock for _, clock in pairs)
+    records = []
+    for values, clock in pairs:
+        if even and spacing:
+            rows = np.r_[0, np.rint(np.diff(clock) / spacing).clip(max=1000).cumsum()].astype(int)
+            filled = np.full((rows[-1] + 1, values.shape[1]), np.nan)
+            filled[rows] = values
+            records.append(Series(filled, clock[0] + spacing * np.arange(len(filled))))
+        else:
+            records.append(Series(values, clock))
+    return records, even
+
+
+def _leads(asked: Sequence[int] | None, reach: float) -> Array:
+    if asked is None:
+        return np.unique(np.rint(reach / np.array([8, 4, 2, 1])).clip(min=1).astype(int))
+    steps = np.unique(asked)
+    if not len(steps) or steps.dtype.kind != "i" or steps[0] < 1:
+        raise InputError(f"leads count samples, from 1, and these are {asked!r}")
+    return steps
+
+
+def _forecast(model: Fitted, history: Any, future: Any) -> Array:
+    leads = future.times - history.times[-1]
+    return model.forecast(history.values, leads, history.times).quantile(LEVELS)
+
+
+def _autoregression(
+    past: Sequence[Series], histories: Sequence[Series], leads: Array, order: int, seen: Array
+) -> Array:
+    """Quantiles (origins, leads, columns, levels) from one linear regression for each lead.
+
+    Its inputs are the last `order` rows, with the mean in place of gaps. Its own errors over the
+    `past` give the spread.
+    """
+    mean, spread = np.nanmean(seen, axis=0), np.nanstd(seen, axis=0)
+
+    def inputs(values: Array) -> Array:
+        padded = np.pad(np.nan_to_num((values - mean) / spread), ((order - 1, 0), (0, 0)))
+        windows = sliding_window_view(padded, order, axis=0).reshape(len(values), -1)
+        return np.c_[np.ones(len(values)), windows]
+
+    recent = [
+        record.values[-max(order + leads[-1], LONGEST_HISTORY // len(past)) :] for record in past
+    ]
+    present = np.stack([inputs(history.values[-order:])[-1] for history in histories])
+    quantiles = []
+    for lead in leads:
+        # The first rows of a record look back on padding, so they count only where it is short.
+        skip = [order - 1 if len(values) > 2 * order + lead else 0 for values in recent]
+        parts = list(zip(recent, skip, strict=True))
+        causes = np.concatenate([inputs(values)[first:-lead] for values, first in parts])
+        effects = np.concatenate([values[first + lead :] for values, first in parts])
+        known = np.isfinite(effects).all(axis=1)
+        weights = np.linalg.lstsq(causes[known], effects[known])[0]
+        errors = np.quantile(effects[known] - causes[known] @ weights, LEVELS, axis=0).T
+        quantiles.append((present @ weights)[..., None] + errors)
+    return np.stack(quantiles, axis=1)
+
+
+def _score(quantiles: Array, outcomes: Array, spread: Array) -> Score:
+    """The CRPS is twice the pinball loss, averaged over the levels."""
+    miss = (outcomes[..., None] - quantiles) / spread[:, None]
+    crps = 2 * np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(axis=-1)
+    inside = ((miss[..., 0] >= 0) & (miss[..., -1] <= 0))[np.isfinite(outcomes)]
+    return Score(float(np.nanmean(crps)), float(inside.mean()), np.nanmean(crps, axis=(0, 2)))

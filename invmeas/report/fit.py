@@ -1,0 +1,99 @@
+"""The report of one fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from invmeas.data import Observations
+from invmeas.data.examples import Source
+from invmeas.errors import InputError
+from invmeas.model import DOUBTS, Ensemble, Fitted
+from invmeas.model.skill import Skill
+from invmeas.report import page
+from invmeas.report.canvas import Picture, render
+from invmeas.report.portraits import pairs, portrait, spread_map
+from invmeas.report.traces import skill_chart, traces
+
+POINTS = 20_000  # in a picture of a density
+HEADINGS = {
+    "portrait": "Density and flow",
+    "pairs": "Pairwise marginals: the data in blue, the model in orange",
+    "traces": "In time",
+    "spread": "Uncertainty of the field",
+    "skill": "Forecasts of the held-out end",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A finished fit. `stages` are its journal's entries."""
+
+    model: Fitted
+    source: Source
+    observations: Observations
+    stages: Sequence[Mapping[str, Any]]
+    skill: Skill | None = None
+
+    @property
+    def time_unit(self) -> str | None:
+        return "days" if self.observations.dated else self.source.time_unit
+
+    @property
+    def hertz(self) -> float | None:
+        """The frequency, if the data fixed it and their time is known to be in seconds."""
+        return 1 / self.model.period if self.model.period and self.time_unit == "s" else None
+
+    def summary(self) -> list[str]:
+        """The verdict first."""
+        lines = self.model.summary().splitlines()
+        lines += [text for name, text in DOUBTS.items() if name in self.model.undetermined]
+        if self.hertz:
+            lines.append(f"Its frequency is {self.hertz:.5g} Hz.")
+        if self.skill:
+            lines.append(str(self.skill))
+        return list(dict.fromkeys(lines))
+
+    def equations(self) -> list[str]:
+        """No lines for a velocity that has no formulas."""
+        try:
+            return self.model.equations().splitlines()
+        except InputError:
+            return []
+
+
+def fit_pictures(findings: Findings) -> dict[str, Picture]:
+    """Those of `HEADINGS` that apply to this fit."""
+    model, observations, rng = findings.model, findings.observations, np.random.default_rng(0)
+    data = rng.choice(observations.states, 3 * POINTS, p=observations.weights)
+    simulated = model.sample(POINTS, seed=0)
+    simulated += np.resize(model.sensor_noise, len(model.names)) * rng.normal(size=simulated.shape)
+    figures = {"portrait": portrait(model, data, simulated)}
+    if len(model.names) > 2:
+        figures["pairs"] = pairs(model.names, data, simulated)
+    figures["traces"] = traces(model, observations, findings.time_unit)
+    if isinstance(model, Ensemble):
+        figures["spread"] = spread_map(model, data)
+    if findings.skill:
+        figures["skill"] = skill_chart(findings.skill)
+    return {name: render(figure) for name, figure in figures.items()}
+
+
+def fit_page(findings: Findings, pictures: Mapping[str, Picture]) -> str:
+    verdict, *lines = findings.summary()
+    parts = [page.element("p", verdict, "passed" if findings.model.verified else "failed")]
+    parts += [page.element("p", line, "doubt") for line in lines if line in DOUBTS.values()]
+    parts.append(page.bullets(line for line in lines if line not in DOUBTS.values()))
+    if equations := findings.equations():
+        parts += [page.element("h2", "Equations"), page.element("pre", "\n".join(equations))]
+    for name, picture in pictures.items():
+        parts += [page.element("h2", HEADINGS[name]), page.image(picture, HEADINGS[name])]
+    terms = list(dict.fromkeys(name for stage in findings.stages for name in stage["terms"]))
+    rows = [
+        [stage["stage"], stage["optimizer"], stage["rounds"], *map(stage["terms"].get, terms)]
+        for stage in findings.stages
+    ]
+    stages = page.table(["stage", "optimizer", "rounds", *terms], rows)
+    heading = page.element("summary", f"The fit's {len(rows)} stages and their losses")
+    return page.document(findings.source.title, [*parts, f"<details>{heading}{stages}</details>"])

@@ -1,0 +1,137 @@
+"""Figures of the state space: the data's density beside the model's, and the model's flow."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+
+from invmeas.model import Ensemble, Fitted
+from invmeas.model.doubts import CLOCK_DOUBTS
+from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
+
+MOST_PAIRED = 6  # coordinates in the pairwise marginals
+
+
+def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
+    """The densities of the states (n, d) over their first two coordinates, and the flow there."""
+    limits, names = _limits(data), model.names
+    if len(names) == 1:
+        figure, [[density, flow]] = panels(1, 2, 3.5)
+        _draw_marginals(density, data[:, 0], simulated[:, 0], limits[0])
+        density.legend(frameon=False, fontsize=9)
+        label(density, names[0], "density", "Density")
+        line = np.linspace(*limits[0], 300)
+        flow.axhline(0, color=FAINT, linewidth=0.7)
+        flow.plot(line, model.velocity(line), color=MODEL)
+        label(flow, names[0], _per_time(model, "velocity"), "Model: velocity")
+        return figure
+    figure, [[left, middle, flow]] = panels(1, 3, 3.7)
+    bins = _bins(data)
+    _draw_density(left, data, limits, bins, "Blues")
+    _draw_density(middle, simulated, limits, bins, "Oranges")
+    (_draw_streamlines if len(names) == 2 else _draw_paths)(flow, model, data, limits)
+    titles = ("Data: density", "Model: density", "Model: flow without noise")
+    for axes, title in zip((left, middle, flow), titles, strict=True):
+        axes.set(xlim=limits[0], ylim=limits[1])
+        label(axes, names[0], names[1], title)
+    return figure
+
+
+def pairs(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Figure:
+    """Pairwise marginals: the data's below the diagonal, and the model's above it."""
+    count, limits = min(len(names), MOST_PAIRED), _limits(data)
+    figure, grid = panels(count, count, 9.0)
+    figure.subplots_adjust(wspace=0.06, hspace=0.06)
+    for (row, column), axes in np.ndenumerate(grid):
+        if row == column:
+            _draw_marginals(axes, data[:, row], simulated[:, row], limits[row])
+        else:
+            points, colours = (data, "Blues") if row > column else (simulated, "Oranges")
+            _draw_density(axes, points[:, [column, row]], limits[[column, row]], 40, colours)
+        axes.set_xlim(limits[column])
+        if row < count - 1:
+            axes.set_xticks([])
+        if column or not row:
+            axes.set_yticks([])
+        label(axes, names[column] * (row == count - 1), names[row] * (column == 0))
+    grid[0, 0].legend(frameon=False, fontsize=8)
+    return figure
+
+
+def spread_map(ensemble: Ensemble, data: np.ndarray) -> Figure:
+    """How far the members' fields differ, over the rms speed. Each coordinate counts in its sd."""
+    limits, names, scale = _limits(data), ensemble.names, data.std(axis=0)
+    figure, [[axes]] = panels(1, 1, 4.6)
+    if len(names) == 1:
+        line = np.linspace(*limits[0], 300)
+        axes.fill_between(line, *ensemble.velocity_interval(line), color=MODEL, alpha=0.25, lw=0)
+        axes.plot(line, ensemble.velocity(line), color=MODEL)
+        label(axes, names[0], _per_time(ensemble, "velocity"), "Mean and 90% interval")
+        return figure
+    figure.subplots_adjust(left=0.26, right=0.78)
+    states = data[:3000]
+    speed = np.sqrt(np.square(ensemble.velocity(states) / scale).sum(axis=1).mean())
+    points = _lattice(limits, 80) if len(names) == 2 else states
+    spread = 100 * np.linalg.norm(ensemble.velocity_spread(points) / scale, axis=-1) / speed
+    style = {"cmap": "magma_r", "norm": "log"}
+    if len(names) == 2:
+        shown = axes.pcolormesh(points[..., 0], points[..., 1], spread.clip(1e-3), **style)
+        axes.plot(*states[:1500].T, ".", color=DATA, markersize=1.5, alpha=0.6)
+    else:
+        shown = axes.scatter(points[:, 0], points[:, 1], 6, spread.clip(1e-3), **style)
+    figure.colorbar(shown, label="spread, in % of the rms speed")
+    axes.set(xlim=limits[0], ylim=limits[1])
+    label(axes, names[0], names[1], f"Spread of the field over {len(ensemble.members)} members")
+    return figure
+
+
+def _per_time(model: Fitted, quantity: str) -> str:
+    return quantity + " on the model's own clock" * bool(model.undetermined & CLOCK_DOUBTS)
+
+
+def _limits(data: np.ndarray) -> np.ndarray:
+    """(d, 2), a little wider than the bulk of the data."""
+    low, high = np.quantile(data, [0.001, 0.999], axis=0)
+    return np.stack([low - 0.1 * (high - low), high + 0.1 * (high - low)], axis=1)
+
+
+def _bins(data: np.ndarray) -> int:
+    """Along each axis, from the number of different states."""
+    return int(np.clip(0.8 * np.sqrt(len(np.unique(data[:, 0]))), 20, 80))
+
+
+def _lattice(limits: np.ndarray, count: int) -> np.ndarray:
+    return np.stack(np.meshgrid(*(np.linspace(low, high, count) for low, high in limits)), axis=-1)
+
+
+def _draw_marginals(
+    axes: Axes, data: np.ndarray, simulated: np.ndarray, limits: np.ndarray
+) -> None:
+    edges = np.linspace(limits[0], limits[1], _bins(data[:, None]) + 1)
+    ours, theirs = (np.histogram(x, edges)[0] / len(x) / np.diff(edges) for x in (simulated, data))
+    axes.stairs(theirs, edges, fill=True, color=DATA, alpha=0.35, label="data")
+    axes.stairs(ours, edges, color=MODEL, linewidth=1.4, label="model")
+
+
+def _draw_density(axes: Axes, points: np.ndarray, limits: np.ndarray, bins: int, cmap: str) -> None:
+    counts = np.histogramdd(points[:, :2], bins, limits[:2].tolist())[0]
+    shades = PowerNorm(0.6, 0, np.quantile(counts[counts > 0], 0.99) if counts.any() else 1)
+    visited = np.ma.masked_equal(counts.T, 0)
+    axes.imshow(visited, cmap, shades, aspect="auto", origin="lower", extent=tuple(limits[:2].flat))
+
+
+def _draw_streamlines(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:
+    axes.plot(*data[:1500].T, ".", color=DATA, markersize=1.5, alpha=0.35, zorder=1)
+    points = _lattice(limits, 40)
+    field = np.nan_to_num(model.velocity(points))
+    axes.streamplot(
+        *points.transpose(2, 0, 1), *field.transpose(2, 0, 1), 0.7, 0.7, MODEL, arrowsize=0.8
+    )
+
+
+def _draw_paths(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:
+    """Beyond a plane there are no streamlines, so short paths from the data stand in for them."""
+    times = model.members[0].step / 2 * np.arange(30)
+    paths = model.simulate(data[:50], times, noise=False)
+    axes.plot(paths[..., 0], paths[..., 1], color=MODEL, linewidth=0.7, alpha=0.7)
+    axes.plot(paths[-1, :, 0], paths[-1, :, 1], ".", color=MODEL, markersize=4)

@@ -1,0 +1,87 @@
+"""Figures against time: a simulated path beside the data, forecasts, and their skill."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from invmeas.data import Observations
+from invmeas.model import Fitted, Forecast
+from invmeas.model.doubts import CLOCK_DOUBTS
+from invmeas.model.skill import Skill
+from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
+
+MOST_COLUMNS = 3
+MOST_STEPS = 800  # of the integrator, for one path
+
+
+def traces(model: Fitted, data: Observations, unit: str | None) -> Figure:
+    """The start of the longest record, and beside it a path of the model, with its sensor noise."""
+    first, rng = model.members[0], np.random.default_rng(0)
+    record = max(data.series, key=lambda series: (series.times is not None, len(series)))
+    clocked = not model.undetermined & CLOCK_DOUBTS
+    span = 8 * (first.provenance.period or np.inf)
+    if clocked and record.times is not None:
+        span = min(max(span, 25 * (data.spacing or 0)), float(np.ptp(record.times)))
+    span = min(span, MOST_STEPS * first.step)
+    dense = clocked and data.spacing and span / data.spacing > 60
+    times = np.linspace(
+        0, span, int(min(span / data.spacing, 600)) + 1 if dense and data.spacing else 400
+    )
+    path = first.simulate(first.sample(1, seed=0), times, seed=0)[:, 0, : len(data.channels)]
+    path = path + first.sensor_noise * rng.normal(size=path.shape)
+
+    count, axis = min(len(data.channels), MOST_COLUMNS), f"time ({unit})" if unit else "time"
+    figure, grid = panels(count, 2, 1.1 + 1.5 * count, sharex="col", sharey="row")
+    figure.subplots_adjust(wspace=0.06)
+    stamps = np.arange(len(record)) if record.times is None else record.times - record.times[0]
+    shown = np.flatnonzero(
+        stamps <= span if clocked and record.times is not None else stamps <= stamps[:400][-1]
+    )
+    shown = shown[:: len(shown) // 5000 + 1]
+    for column, (left, right) in enumerate(grid):
+        style = "-" if dense else "."
+        left.plot(stamps[shown], record.values[shown, column], style, color=DATA, lw=1, ms=4)
+        right.plot(times, path[:, column], color=MODEL, linewidth=1)
+        top, bottom = column == 0, column == count - 1
+        rows = "row" if record.times is None else axis
+        label(left, rows * bottom, data.channels[column], "Data" * top)
+        own = axis if clocked else "the model's own clock, whose rate the data do not fix"
+        label(right, own * bottom, "", "Model: a simulated path" * top)
+        if not clocked:
+            right.set_xticks([])
+    return figure
+
+
+def fan_chart(forecast: Forecast, stamps: Any, past: np.ndarray, past_stamps: Any) -> Figure:
+    """The recent `past` (n, columns), then the forecast's mean and its 50% and 90% bands."""
+    count = len(forecast.columns)
+    figure, grid = panels(count, 1, 1.6 + 2.0 * count, sharex=True)
+    bands, dated = forecast.quantile([0.05, 0.95, 0.25, 0.75]), stamps.dtype.kind == "M"
+    for column, [axes] in enumerate(grid):
+        axes.plot(past_stamps, past[:, column], ".-", color=DATA, lw=1, ms=3, label="observed")
+        axes.plot(stamps, forecast.mean[:, column], color=MODEL, label="mean")
+        for edges, name, alpha in ((slice(0, 2), "90%", 0.18), (slice(2, 4), "50%", 0.35)):
+            low, high = bands[:, column, edges].T
+            axes.fill_between(stamps, low, high, color=MODEL, alpha=alpha, lw=0, label=name)
+        label(axes, "time" * (column == count - 1 and not dated), forecast.columns[column])
+        if dated:
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    grid[0, 0].legend(
+        frameon=False, ncols=4, fontsize=9, loc="lower left", bbox_to_anchor=(0, 0.98)
+    )
+    return figure
+
+
+def skill_chart(skill: Skill) -> Figure:
+    figure, [[by_lead, coverage]] = panels(1, 2, 3.2)
+    for (name, score), colour in zip(skill.scores.items(), (MODEL, FAINT, DATA), strict=False):
+        by_lead.plot(skill.leads, score.crps_by_lead, "o-", color=colour, label=name)
+        coverage.bar(name, 100 * score.coverage, 0.5, color=colour)
+    by_lead.set_ylim(bottom=0)
+    by_lead.legend(frameon=False, fontsize=9)
+    coverage.axhline(90, color="black", linewidth=0.8, linestyle="--")
+    label(by_lead, "lead (samples)", "CRPS (sd)", "Error: lower is better")
+    label(coverage, "", "% of outcomes", "Inside the 90% band")
+    return figure
