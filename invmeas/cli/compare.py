@@ -47,10 +47,11 @@ def summarise(sweep: Path) -> str:
     return "\n".join([*lines, f"Wrote {table.name} and {comparison.name} to {sweep}"])
 
 
-def refresh(folder: Path) -> None:
-    """Summarise `folder` again if it is a sweep's."""
-    if (folder / "multirun.yaml").exists():
-        summarise(folder)
+def rejoin(run: Path) -> None:
+    """If a run that was resumed is a sweep's job, bring that sweep's summary up to date."""
+    if (run.parent / "multirun.yaml").exists():
+        (run / ERROR_FILE).unlink(missing_ok=True)
+        summarise(run.parent)
 
 
 def _ranked_jobs(sweep: Path) -> list[Job]:

@@ -34,21 +34,24 @@ class Failure:
 
 def explain(error: BaseException) -> Failure | None:
     """None for a fault of the program's own, which deserves its traceback."""
-    from hydra.errors import HydraException
+    from hydra.errors import HydraException, OverrideParseException
     from omegaconf.errors import OmegaConfBaseException
-    from yaml import YAMLError
+    from yaml.error import YAMLError
 
     match error:
         case KeyboardInterrupt():
             return explain(Interrupted(signal.SIGINT))
         case Interrupted(number=number, advice=advice):
-            return Failure(f"stopped by {signal.Signals(number).name}. {advice}", 128 + number)
+            return Failure(f"stopped by {signal.Signals(number).name}{advice}", 128 + number)
         case Unverified():
             return Failure(str(error), UNVERIFIED)
         case InputError() | YAMLError():
             return Failure(str(error), MISTAKE)
         case OmegaConfBaseException():
             return Failure(f"{error.full_key}: {str(error).splitlines()[0]}", MISTAKE)
+        case OverrideParseException():
+            advice = "a value with blanks or signs needs two pairs of quotes: \"key='a (b)'\""
+            return Failure(f"cannot read {error.override}; {advice}", MISTAKE)
         case HydraException():
             text = str(error) or str(error.__cause__)
             text = text.split("Config search path:")[0].split("\nTo append to your config")[0]

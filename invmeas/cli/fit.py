@@ -9,8 +9,8 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from invmeas.cli.compare import refresh
-from invmeas.cli.failures import ERROR_FILE, Interrupted, Unverified
+from invmeas.cli.compare import rejoin
+from invmeas.cli.failures import Interrupted, Unverified
 from invmeas.cli.metrics import SCORES, measure
 from invmeas.cli.options import Options
 from invmeas.cli.resuming import Run
@@ -32,7 +32,7 @@ def run(config: DictConfig, folder: Path) -> float:
     options = Options.of(config)
     job = Run.resumed(options, folder) if options.resume else Run(options, folder)
     options, settings = job.options, job.options.settings()
-    source = open_source(job.options.data)
+    source = open_source(options.data)
     try:
         whole = observe(
             source.recording, dimension=options.dimension, lag=options.lag, init=settings.init
@@ -61,9 +61,7 @@ def run(config: DictConfig, folder: Path) -> float:
     print(*findings.summary(), *findings.equations(), sep="\n")
     print(f"Fitted in {seconds:.1f} s. Wrote model.ckpt, metrics.json and report.html to {folder}")
     if config.resume:
-        if model.verified:
-            (folder / ERROR_FILE).unlink(missing_ok=True)
-        refresh(folder.parent)
+        rejoin(folder)
     if not model.verified:
         raise Unverified(
             f"the model does not simulate like the data; it is kept in {folder / checkpoint.NAME}"
@@ -106,7 +104,7 @@ def _fit(fitting: Fitting, job: Run) -> Fitted:
             model = fitting.run()
     except Interrupted as stop:
         checkpoints.save_now()
-        advice = f"Finish the fit with: invmeas fit {shlex.quote(f'resume={job.folder}')}"
+        advice = f"; finish the fit with: invmeas fit {shlex.quote(f'resume={job.folder}')}"
         raise Interrupted(stop.number, advice if job.owns_folder else "") from None
     job.save(model)
     return model

@@ -26,7 +26,7 @@ class Folders(Callback):
         if config.get("resume"):
             earlier = Path(str(config.resume)).expanduser()
             earlier = earlier if earlier.is_dir() else earlier.parent
-            chosen = any(text.startswith("hydra.run.dir=") for text in hydra.overrides.hydra)
+            chosen = any("hydra.run.dir=" in text for text in hydra.overrides.hydra)
             if not chosen or Path(hydra.run.dir).resolve() == earlier.resolve():
                 # The fit is finished where it stands, and its first config stays on record.
                 hydra.run.dir, hydra.output_subdir = str(earlier) if earlier.exists() else ".", None
@@ -36,10 +36,6 @@ class Folders(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         patterns = (*SUMMARIES, *(f"*/{name}" for name in RESULTS))
         _exit_if_taken(Path(config.hydra.sweep.dir), "hydra.sweep.dir", patterns)
-
-    def on_job_start(self, config: DictConfig, **_: Any) -> None:
-        if config.hydra.output_subdir:
-            Path(config.hydra.runtime.output_dir, ERROR_FILE).unlink(missing_ok=True)
 
     def on_multirun_end(self, config: DictConfig, **details: Any) -> None:
         sweep = Path(config.hydra.sweep.dir)

@@ -9,7 +9,7 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from invmeas.cli.folders import refuse_taken
-from invmeas.cli.sources import READING, given, open_source
+from invmeas.cli.sources import READING, anchored, given, open_source
 from invmeas.data import Recording, as_records
 from invmeas.data.series import sampling
 from invmeas.errors import InputError
@@ -39,6 +39,8 @@ def run(config: DictConfig, folder: Path) -> None:
     request: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Request), config))
     if not 1 <= request.horizon <= LONGEST_HORIZON:
         raise InputError(f"horizon counts 1 to {LONGEST_HORIZON:,} steps, not {request.horizon}")
+    request.checkpoint = anchored(request.checkpoint)
+    request.data["path"] = anchored(request.data["path"])
     model = load(request.checkpoint)
     recording = _history(request, model)
     [history, *_] = as_records(recording).series

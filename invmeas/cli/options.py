@@ -53,7 +53,7 @@ class Options:
                 checked.data[key] = None
         values: Any = OmegaConf.to_container(checked, resolve=True, throw_on_missing=True)
         values["data"]["path"] = anchored(values["data"]["path"])
-        return Options(**values | {"init": anchored(values["init"])})
+        return Options(**values | {key: anchored(values[key]) for key in ("init", "resume")})
 
     def flat(self) -> dict[str, Any]:
         """The values by their keys on the command line, with the recipe by its name."""

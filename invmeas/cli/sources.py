@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hydra.utils import to_absolute_path
+
 from invmeas.data.examples import EXAMPLES, Source
 from invmeas.errors import InputError
 
@@ -39,7 +41,7 @@ def anchored(path: Any) -> Any:
         return [anchored(entry) for entry in path]
     if path is None or "://" in str(path):
         return path
-    return str(Path(str(path)).expanduser().absolute())
+    return to_absolute_path(str(Path(str(path)).expanduser()))
 
 
 def _file(path: str | list[str], options: dict[str, Any]) -> Source:

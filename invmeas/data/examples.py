@@ -63,8 +63,11 @@ class Sampling:
 def van_der_pol(**sampling: Any) -> Source:
     """About three samples a turn, at uneven times. The keywords are those of `Sampling`."""
     usual = Sampling(samples=4000, spacing=2.0, forcing=0.02, jitter=0.75, sensor_noise=0.03)
-    system = _System(systems.van_der_pol, start=(2.0, 0.0), settling=10.0, step=0.1)
-    return _synthetic("Van der Pol oscillator", system, replace(usual, **sampling))
+    chosen = replace(usual, **sampling)
+    # Strong forcing carries paths far out, where the damping is stiff.
+    step = 0.1 / float(np.clip(30 * chosen.forcing, 1, 20))
+    system = _System(systems.van_der_pol, start=(2.0, 0.0), settling=10.0, step=step)
+    return _synthetic("Van der Pol oscillator", system, chosen)
 
 
 def lorenz63(**sampling: Any) -> Source:

@@ -101,22 +101,19 @@ def forecast_skill(
 def _timed_records(model: Fitted, samples: Any, times: Any) -> tuple[list[Series], bool]:
     """Records with times, and whether those are even. If so, missing rows become gaps."""
     series, step = as_records(samples, times).series, model.members[0].provenance.spacing or 1
-    clocks = [step * np.arange(len(r)) if r.times is None else r.times for r in series]
-    if any(record.times is not None for record in series):  # then the untimed ones have no order
-        pairs = [(r.values, r.times) for r in series if r.times is not None]
-    else:
-        pairs = [(record.values, clock) for record, clock in zip(series, clocks, strict=True)]
+    timed = [(r.values, r.times) for r in series if r.times is not None]
+    pairs = timed or [(r.values, step * np.arange(len(r))) for r in series]
     spacing, even = sampling(clock for _, clock in pairs)
+    if not (even and spacing):
+        return [Series(*pair) for pair in pairs], False
     records = []
     for values, clock in pairs:
-        if even and spacing:
-            rows = np.r_[0, np.rint(np.diff(clock) / spacing).clip(max=1000).cumsum()].astype(int)
-            filled = np.full((rows[-1] + 1, values.shape[1]), np.nan)
-            filled[rows] = values
-            records.append(Series(filled, clock[0] + spacing * np.arange(len(filled))))
-        else:
-            records.append(Series(values, clock))
-    return records, even
+        strides = np.rint(np.diff(clock) / spacing).clip(max=LONGEST_HISTORY)
+        rows = np.r_[0, strides.cumsum()].astype(int)
+        filled = np.full((rows[-1] + 1, values.shape[1]), np.nan)
+        filled[rows] = values
+        records.append(Series(filled, clock[0] + spacing * np.arange(len(filled))))
+    return records, True
 
 
 def _leads(asked: Sequence[int] | None, reach: float) -> Array:

@@ -20,7 +20,7 @@ def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
         _draw_marginals(density, data[:, 0], simulated[:, 0], limits[0])
         density.legend(frameon=False, fontsize=9)
         label(density, names[0], "density", "Density")
-        line = np.linspace(*limits[0], 300)
+        line = _lattice(limits, 300)[:, 0]
         flow.axhline(0, color=FAINT, linewidth=0.7)
         flow.plot(line, model.velocity(line), color=MODEL)
         label(flow, names[0], _per_time(model, "velocity"), "Model: velocity")
@@ -63,7 +63,7 @@ def spread_map(ensemble: Ensemble, data: np.ndarray) -> Figure:
     limits, names, scale = _limits(data), ensemble.names, data.std(axis=0)
     figure, [[axes]] = panels(1, 1, 4.6)
     if len(names) == 1:
-        line = np.linspace(*limits[0], 300)
+        line = _lattice(limits, 300)[:, 0]
         axes.fill_between(line, *ensemble.velocity_interval(line), color=MODEL, alpha=0.25, lw=0)
         axes.plot(line, ensemble.velocity(line), color=MODEL)
         label(axes, names[0], _per_time(ensemble, "velocity"), "Mean and 90% interval")
@@ -123,10 +123,9 @@ def _draw_density(axes: Axes, points: np.ndarray, limits: np.ndarray, bins: int,
 def _draw_streamlines(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:
     axes.plot(*data[:1500].T, ".", color=DATA, markersize=1.5, alpha=0.35, zorder=1)
     points = _lattice(limits, 40)
-    field = np.nan_to_num(model.velocity(points))
-    axes.streamplot(
-        *points.transpose(2, 0, 1), *field.transpose(2, 0, 1), 0.7, 0.7, MODEL, arrowsize=0.8
-    )
+    u, v = np.nan_to_num(model.velocity(points)).transpose(2, 0, 1)
+    x, y = points.transpose(2, 0, 1)
+    axes.streamplot(x, y, u, v, density=0.7, linewidth=0.7, color=MODEL, arrowsize=0.8)
 
 
 def _draw_paths(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:

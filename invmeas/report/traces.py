@@ -13,42 +13,39 @@ from invmeas.model.skill import Skill
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
 
 MOST_COLUMNS = 3
+POINTS, MOST_POINTS = 400, 1000  # along a trace
 MOST_STEPS = 800  # of the integrator, for one path
 
 
 def traces(model: Fitted, data: Observations, unit: str | None) -> Figure:
     """The start of the longest record, and beside it a path of the model, with its sensor noise."""
-    first, rng = model.members[0], np.random.default_rng(0)
+    first, clocked = model.members[0], not model.undetermined & CLOCK_DOUBTS
     record = max(data.series, key=lambda series: (series.times is not None, len(series)))
-    clocked = not model.undetermined & CLOCK_DOUBTS
-    span = 8 * (first.provenance.period or np.inf)
-    if clocked and record.times is not None:
-        span = min(max(span, 25 * (data.spacing or 0)), float(np.ptp(record.times)))
-    span = min(span, MOST_STEPS * first.step)
-    dense = clocked and data.spacing and span / data.spacing > 60
-    times = np.linspace(
-        0, span, int(min(span / data.spacing, 600)) + 1 if dense and data.spacing else 400
-    )
+    span = min(8 * (first.provenance.period or np.inf), MOST_STEPS * first.step)
+    if clocked and record.times is not None and data.spacing:
+        longest = min(np.ptp(record.times), MOST_STEPS * first.step)
+        span = min(max(span, 25 * data.spacing), longest)
+        record = record[record.times <= record.times[0] + span]
+        record = record[:: len(record) // MOST_POINTS + 1]
+    else:
+        record = record[:POINTS]
+    stamps = np.arange(len(record)) if record.times is None else record.times - record.times[0]
+    dense = clocked and record.times is not None and len(record) > 60
+    times = np.linspace(0, span, len(record) if dense else POINTS)
     path = first.simulate(first.sample(1, seed=0), times, seed=0)[:, 0, : len(data.channels)]
-    path = path + first.sensor_noise * rng.normal(size=path.shape)
+    path = path + first.sensor_noise * np.random.default_rng(0).normal(size=path.shape)
 
-    count, axis = min(len(data.channels), MOST_COLUMNS), f"time ({unit})" if unit else "time"
+    count, time = min(len(data.channels), MOST_COLUMNS), f"time ({unit})" if unit else "time"
+    theirs = "row" if record.times is None else time
+    ours = time if clocked else "the model's own clock, whose rate the data do not fix"
     figure, grid = panels(count, 2, 1.1 + 1.5 * count, sharex="col", sharey="row")
     figure.subplots_adjust(wspace=0.06)
-    stamps = np.arange(len(record)) if record.times is None else record.times - record.times[0]
-    shown = np.flatnonzero(
-        stamps <= span if clocked and record.times is not None else stamps <= stamps[:400][-1]
-    )
-    shown = shown[:: len(shown) // 5000 + 1]
     for column, (left, right) in enumerate(grid):
-        style = "-" if dense else "."
-        left.plot(stamps[shown], record.values[shown, column], style, color=DATA, lw=1, ms=4)
+        left.plot(stamps, record.values[:, column], "-" if dense else ".", color=DATA, lw=1, ms=4)
         right.plot(times, path[:, column], color=MODEL, linewidth=1)
         top, bottom = column == 0, column == count - 1
-        rows = "row" if record.times is None else axis
-        label(left, rows * bottom, data.channels[column], "Data" * top)
-        own = axis if clocked else "the model's own clock, whose rate the data do not fix"
-        label(right, own * bottom, "", "Model: a simulated path" * top)
+        label(left, theirs * bottom, data.channels[column], "Data" * top)
+        label(right, ours * bottom, "", "Model: a simulated path" * top)
         if not clocked:
             right.set_xticks([])
     return figure

@@ -1,0 +1,52 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import invmeas
+
+
+def summary(sweep):
+    with (sweep / "summary.csv").open() as file:
+        return {row["job"]: row for row in csv.DictReader(file)}
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_one_failed_job_loses_no_other(command, tiny, relaxation, tmp_path):
+    line = ["fit", "-m", *tiny, *relaxation[:2], "velocity.degree=1,0,2", "hydra.sweep.dir=sweep"]
+    result, rows = command(*line), summary(tmp_path / "sweep")
+    assert result.status == 1
+    assert [rows[job]["status"] for job in "012"] == ["passed", "failed", "passed"]
+    assert (rows["1"]["velocity.degree"], "degree" in rows["1"]["error"]) == ("0", True)
+    first, second, _ = rows.values()
+    assert float(first["excess"]) <= float(second["excess"])
+    assert 'href="./2/report.html"' in Path("sweep/comparison.html").read_text()
+    assert "earlier run" in command(*line).err
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_sweep_over_seeds_is_an_ensemble(command, tiny, relaxation):
+    members = ["experiment=uncertainty_ensemble", "seed=range(2)", "hydra.sweep.dir=sweep"]
+    assert command("fit", "-m", *tiny, *relaxation, *members).status == 0
+    assert invmeas.load("sweep").velocity_spread([1.0])[0] > 0
+    assert command("forecast", "checkpoint=sweep", "horizon=2").status == 0
+    Path("sweep/comparison.html").unlink()
+    assert command("compare", "sweep=sweep").status == 0
+    assert "as an ensemble" in Path("sweep/comparison.html").read_text()
+    assert "not a sweep" in command("compare", "sweep=sweep/0").err
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]],
+    ids=["joblib", "submitit"],
+)
+def test_launchers_run_jobs_in_other_processes(tiny, relaxation, tmp_path, launcher):
+    jobs = [*tiny, *relaxation[:2], "velocity.degree=0,1", "trainer=quiet", "hydra.sweep.dir=sweep"]
+    line = [Path(sys.executable).with_name("invmeas"), "fit", "-m", *jobs, *launcher]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    rows = summary(tmp_path / "sweep")
+    assert (rows["0"]["status"], rows["1"]["status"]) == ("failed", "passed")

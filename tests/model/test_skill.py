@@ -1,0 +1,70 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+from scipy.stats import norm
+
+from invmeas.errors import InputError
+from invmeas.model.skill import forecast_skill
+
+DECAY = 0.9  # per sample, of a Gaussian autoregression with unit variance
+
+
+class Oracle:
+    """The exact forecast, with its spread scaled by `width`."""
+
+    members = (SimpleNamespace(provenance=SimpleNamespace(spacing=1.0)),)
+
+    def __init__(self, width=1.0):
+        self.width, self.ends = width, []
+
+    def forecast(self, history, leads, times):
+        self.ends.append(times[-1])
+        memory = DECAY ** leads[:, None, None]
+        mean, spread = history[-1, 0] * memory, self.width * np.sqrt(1 - memory**2)
+        return SimpleNamespace(quantile=lambda levels: mean + spread * norm.ppf(levels))
+
+
+@pytest.fixture(scope="module")
+def signal():
+    return lfilter(
+        [np.sqrt(1 - DECAY**2)], [1, -DECAY], np.random.default_rng(0).normal(size=16_000)
+    )
+
+
+def test_scores_match_the_gaussian_closed_form(signal):
+    skill = forecast_skill(oracle := Oracle(), signal, leads=[1, 5], origins=800)
+    exact = np.sqrt((1 - DECAY ** np.array([2, 10])) / np.pi)  # sigma / sqrt(pi)
+    assert min(oracle.ends) == 11_999
+    for name in ("model", "autoregression"):
+        assert skill.scores[name].crps_by_lead == pytest.approx(exact, rel=0.1)
+        assert skill.scores[name].coverage == pytest.approx(0.9, abs=0.03)
+    assert skill.scores["histogram"].crps == pytest.approx(np.pi**-0.5, rel=0.1)
+
+
+def test_bands_that_are_too_narrow_show(signal):
+    scores = forecast_skill(Oracle(0.3), signal, origins=200).scores
+    assert scores["model"].coverage == pytest.approx(2 * norm.cdf(0.3 * 1.645) - 1, abs=0.07)
+    assert scores["model"].crps > scores["autoregression"].crps
+
+
+def test_missing_rows_are_gaps(signal):
+    values, times = signal[:2000].copy(), np.arange(2000.0)
+    values[5::7] = np.nan
+    kept = np.isfinite(values)
+    gappy, short = (forecast_skill(Oracle(), values[k], times[k]) for k in (slice(None), kept))
+    assert gappy.scores["model"].crps == pytest.approx(short.scores["model"].crps)
+
+
+def test_uneven_samples_have_no_autoregression(signal):
+    times = np.random.default_rng(0).uniform(0.5, 1.5, 500).cumsum()
+    assert list(forecast_skill(Oracle(), signal[:500], times).scores) == ["model", "histogram"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"holdout": 1}, {"leads": [0]}, {"leads": [90]}, {"origins": 0}]
+)
+def test_mistakes_are_refused(signal, options):
+    with pytest.raises(InputError):
+        forecast_skill(Oracle(), signal[:200], **options)

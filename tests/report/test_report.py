@@ -1,0 +1,71 @@
+import csv
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import invmeas
+from invmeas.data import Recording
+from invmeas.data.examples import Source
+from invmeas.report.fit import Findings, fit_page, fit_pictures
+from invmeas.report.tables import write_csv
+from invmeas.training import Fitting, Settings, observe
+
+NAME = r"<script>$\frac$ & 'more'"
+RECIPE = {
+    "scouting": [
+        {
+            "name": "tiny",
+            "rounds": 2,
+            "tolerance": 0,
+            "objectives": {
+                "prior": {},
+                "stationarity": {"budget": 300, "features": [10, 20, 20], "slack": 0.03},
+            },
+        }
+    ]
+}
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize(
+    ("dimension", "members", "expected"),
+    [
+        (1, 2, ["portrait", "traces", "spread"]),
+        (2, 2, ["portrait", "traces", "spread"]),
+        (4, 1, ["portrait", "pairs", "traces"]),
+    ],
+)
+def test_the_report_is_self_contained_and_names_stay_text(dimension, members, expected):
+    samples = np.random.default_rng(0).normal(size=(300, dimension))
+    recording = Recording(samples, None, tuple(f"{NAME}{k}" for k in range(dimension)), ())
+    settings = Settings(velocity=invmeas.Polynomial(1), recipe=RECIPE, members=members)
+    fitting = Fitting(observe(recording, dimension=dimension, lag=None, init=None), settings)
+    model, source = fitting.run(), Source(recording, NAME)
+    findings = Findings(model, source, fitting.observations, fitting.journal.entries)
+    pictures = fit_pictures(findings)
+    assert list(pictures) == expected
+    assert all(picture.pixels.std() > 5 for picture in pictures.values())
+    page = Page(fit_page(findings, pictures))
+    assert "script" not in page.tags
+    assert f"d {NAME}0/d" in page.text
+    assert [source[:14] for source in page.sources] == ["data:image/png"] * len(expected)
+
+
+def test_a_spreadsheet_finds_no_formula_but_keeps_negative_numbers(tmp_path):
+    write_csv(tmp_path / "table.csv", ["=A1", "b"], [["@sum(1)", -1.5], [" +x,y", None]])
+    with (tmp_path / "table.csv").open() as file:
+        assert list(csv.reader(file)) == [["'=A1", "b"], ["'@sum(1)", "-1.5"], ["' +x,y", ""]]
