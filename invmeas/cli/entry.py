@@ -46,11 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     terminate = signal.signal(signal.SIGTERM, failures.interrupt)
     try:
         _launch(command, rest)
-    except BaseException as error:
-        if isinstance(error, SystemExit) or (failure := failures.explain(error)) is None:
-            raise
-        print(f"invmeas {command}: {failure.message}", file=sys.stderr)
-        return failure.status
+    except (Exception, KeyboardInterrupt, Interrupted) as error:
+        return failures.report(error, command)
     finally:
         signal.signal(signal.SIGTERM, terminate)
     return 0
@@ -77,11 +74,11 @@ def _job(command: str, config: Any, elsewhere: bool) -> float | None:
 
     hydra = HydraConfig.get()
     folder, run = Path(hydra.runtime.output_dir), import_module(f"invmeas.cli.{command}").run
-    if hydra.mode != RunMode.MULTIRUN:
-        return run(config, folder)
     try:
         return run(config, folder)
     except (Exception, Interrupted) as error:
+        if hydra.mode != RunMode.MULTIRUN:  # Hydra would put a message of its own before ours
+            sys.exit(failures.report(error, command, folder))
         failures.record(error, folder)
         if isinstance(error, Interrupted) and not elsewhere:
             raise  # the signal was meant for the whole sweep

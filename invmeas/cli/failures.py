@@ -32,8 +32,11 @@ class Failure:
     status: int
 
 
-def explain(error: BaseException) -> Failure | None:
-    """None for a fault of the program's own, which deserves its traceback."""
+def explain(error: BaseException, folder: Path | None = None) -> Failure | None:
+    """None for a fault of the program's own, which deserves its traceback.
+
+    `folder` is the one being written to, as a failed write does not name its file.
+    """
     from hydra.errors import HydraException, OverrideParseException
     from omegaconf.errors import OmegaConfBaseException
     from yaml.error import YAMLError
@@ -56,16 +59,24 @@ def explain(error: BaseException) -> Failure | None:
             text = str(error) or str(error.__cause__)
             text = text.split("Config search path:")[0].split("\nTo append to your config")[0]
             return Failure(text.strip(), MISTAKE)
-        case OSError(filename=str(name)):
-            return Failure(f"{name}: {error.strerror}", FAILED)
+        case OSError(strerror=str(cause)) if error.filename or folder:
+            return Failure(f"{error.filename or folder}: {cause}", FAILED)
         case InvmeasError() | OSError() | MemoryError():
             return Failure(str(error) or "out of memory", FAILED)
     return None
 
 
+def report(error: BaseException, command: str, folder: Path | None = None) -> int:
+    """Print why a command failed, and return its exit status."""
+    if (failure := explain(error, folder)) is None:
+        raise error
+    print(f"invmeas {command}: {failure.message}", file=sys.stderr)
+    return failure.status
+
+
 def record(error: BaseException, folder: Path) -> None:
     """Report the failure of a sweep's job, and leave its cause for the sweep's summary."""
-    failure = explain(error)
+    failure = explain(error, folder)
     if failure is None:
         traceback.print_exception(error)
     message = failure.message if failure else f"{type(error).__name__}: {error}"

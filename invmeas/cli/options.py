@@ -93,5 +93,5 @@ def _velocity(options: Mapping[str, Any]) -> nn.Module | None:
             try:
                 return kind(**arguments)
             except (TypeError, ValueError, AttributeError) as error:
-                raise InputError(f"velocity={name} with {arguments}: {error}") from None
+                raise InputError(f"velocity={name}: {error}") from None
     raise InputError(f"no velocity has the keys {options}; choose from {', '.join(VELOCITIES)}")

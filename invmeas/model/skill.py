@@ -64,11 +64,15 @@ def forecast_skill(
         raise InputError(f"holdout must lie between 0 and 1, not {holdout}")
     if not isinstance(origins, int) or origins < 1:
         raise InputError(f"origins is a whole number from 1, not {origins!r}")
-    records, even = _timed_records(model, samples, times)
-    cuts = [max(1, round((1 - holdout) * len(record))) for record in records]
+    measured = _timed_records(model, samples, times)
+    spacing, even = sampling(record.times for record in measured)
+    # The cut counts measured rows, as `Observations.split` does, so that no fitted row is scored.
+    ends = [r.times[max(1, round((1 - holdout) * len(r))) - 1] for r in measured]
+    records = [_with_gaps(record, spacing) if even else record for record in measured]
+    cuts = [int(np.searchsorted(r.times, t, "right")) for r, t in zip(records, ends, strict=True)]
     past = [record[:cut] for record, cut in zip(records, cuts, strict=True)]
     room = max(len(record) - cut for record, cut in zip(records, cuts, strict=True))
-    memory = correlation_time(past) / (sampling(r.times for r in records)[0] or 1)
+    memory = correlation_time(past) / (spacing or 1)
     steps = _leads(leads, min(max(memory, 4), room / 3))
     starts = [
         (record, row)
@@ -98,22 +102,20 @@ def forecast_skill(
     return Skill(tuple(steps.tolist()), len(starts), scores)
 
 
-def _timed_records(model: Fitted, samples: Any, times: Any) -> tuple[list[Series], bool]:
-    """Records with times, and whether those are even. If so, missing rows become gaps."""
+def _timed_records(model: Fitted, samples: Any, times: Any) -> list[Any]:
+    """The records that have times. If none has, all are at the fitted data's spacing."""
     series, step = as_records(samples, times).series, model.members[0].provenance.spacing or 1
-    timed = [(r.values, r.times) for r in series if r.times is not None]
-    pairs = timed or [(r.values, step * np.arange(len(r))) for r in series]
-    spacing, even = sampling(clock for _, clock in pairs)
-    if not (even and spacing):
-        return [Series(*pair) for pair in pairs], False
-    records = []
-    for values, clock in pairs:
-        strides = np.rint(np.diff(clock) / spacing).clip(max=LONGEST_HISTORY)
-        rows = np.r_[0, strides.cumsum()].astype(int)
-        filled = np.full((rows[-1] + 1, values.shape[1]), np.nan)
-        filled[rows] = values
-        records.append(Series(filled, clock[0] + spacing * np.arange(len(filled))))
-    return records, True
+    timed = [record for record in series if record.times is not None]
+    return timed or [Series(record.values, step * np.arange(len(record))) for record in series]
+
+
+def _with_gaps(record: Any, spacing: Any) -> Any:
+    """An even record with NaN in place of its missing rows, of which a long run is cut short."""
+    strides = np.rint(np.diff(record.times) / spacing).clip(max=LONGEST_HISTORY)
+    rows = np.r_[0, strides.cumsum()].astype(int)
+    values = np.full((rows[-1] + 1, record.values.shape[1]), np.nan)
+    values[rows] = record.values
+    return Series(values, np.interp(np.arange(len(values)), rows, record.times))
 
 
 def _leads(asked: Sequence[int] | None, reach: float) -> Array:

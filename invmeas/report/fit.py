@@ -19,7 +19,7 @@ from invmeas.report.traces import skill_chart, traces
 POINTS = 20_000  # in a picture of a density
 HEADINGS = {
     "portrait": "Density and flow",
-    "pairs": "Pairwise marginals: the data in blue, the model in orange",
+    "pairs": "Pairwise marginals of up to six coordinates: the data in blue, the model in orange",
     "traces": "In time",
     "spread": "Uncertainty of the field",
     "skill": "Forecasts of the held-out end",

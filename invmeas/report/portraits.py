@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from scipy.ndimage import gaussian_filter
 
 from invmeas.model import Ensemble, Fitted
 from invmeas.model.doubts import CLOCK_DOUBTS
@@ -25,7 +26,8 @@ def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
         flow.plot(line, model.velocity(line), color=MODEL)
         label(flow, names[0], _per_time(model, "velocity"), "Model: velocity")
         return figure
-    figure, [[left, middle, flow]] = panels(1, 3, 3.7)
+    figure, [[left, middle, flow]] = panels(1, 3, 4.0, sharey=True)
+    figure.subplots_adjust(wspace=0.08)
     bins = _bins(data)
     _draw_density(left, data, limits, bins, "Blues")
     _draw_density(middle, simulated, limits, bins, "Oranges")
@@ -33,12 +35,12 @@ def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
     titles = ("Data: density", "Model: density", "Model: flow without noise")
     for axes, title in zip((left, middle, flow), titles, strict=True):
         axes.set(xlim=limits[0], ylim=limits[1])
-        label(axes, names[0], names[1], title)
+        label(axes, names[0], names[1] * (axes is left), title)
     return figure
 
 
 def pairs(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Figure:
-    """Pairwise marginals: the data's below the diagonal, and the model's above it."""
+    """Pairwise marginals: the data's below the diagonal, and the model's above and as contours."""
     count, limits = min(len(names), MOST_PAIRED), _limits(data)
     figure, grid = panels(count, count, 9.0)
     figure.subplots_adjust(wspace=0.06, hspace=0.06)
@@ -48,6 +50,8 @@ def pairs(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Fi
         else:
             points, colours = (data, "Blues") if row > column else (simulated, "Oranges")
             _draw_density(axes, points[:, [column, row]], limits[[column, row]], 40, colours)
+        if row > column:
+            _draw_contours(axes, simulated[:, [column, row]], limits[[column, row]])
         axes.set_xlim(limits[column])
         if row < count - 1:
             axes.set_xticks([])
@@ -97,7 +101,7 @@ def _limits(data: np.ndarray) -> np.ndarray:
 
 def _bins(data: np.ndarray) -> int:
     """Along each axis, from the number of different states."""
-    return int(np.clip(0.8 * np.sqrt(len(np.unique(data[:, 0]))), 20, 80))
+    return int(np.clip(0.7 * np.sqrt(len(np.unique(data[:, 0]))), 20, 64))
 
 
 def _lattice(limits: np.ndarray, count: int) -> np.ndarray:
@@ -118,6 +122,22 @@ def _draw_density(axes: Axes, points: np.ndarray, limits: np.ndarray, bins: int,
     shades = PowerNorm(0.6, 0, np.quantile(counts[counts > 0], 0.99) if counts.any() else 1)
     visited = np.ma.masked_equal(counts.T, 0)
     axes.imshow(visited, cmap, shades, aspect="auto", origin="lower", extent=tuple(limits[:2].flat))
+
+
+def _draw_contours(axes: Axes, points: np.ndarray, limits: np.ndarray) -> None:
+    """The outlines of the densest regions that hold 90% and 50% of the points (n, 2)."""
+    density = gaussian_filter(np.histogramdd(points, 40, limits.tolist())[0], 1.0)
+    if density.any():
+        levels = np.quantile(density, [0.1, 0.5], weights=density, method="inverted_cdf")
+        extent = tuple(limits.flat)
+        axes.contour(
+            density.T,
+            np.unique(levels),
+            colors=MODEL,
+            linewidths=0.9,
+            origin="lower",
+            extent=extent,
+        )
 
 
 def _draw_streamlines(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:

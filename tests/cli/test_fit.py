@@ -157,7 +157,7 @@ class TestFailures:
         result = fit(*arguments)
         assert result.status == 2
         assert message in result.err
-        assert "Traceback" not in result.err
+        assert result.err.startswith("invmeas fit: ")
         assert not (result.folder / "model.ckpt").exists()
 
     def test_a_folder_that_cannot_be_made_is_an_error(self, fit, relaxation):

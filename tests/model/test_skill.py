@@ -57,6 +57,12 @@ def test_missing_rows_are_gaps(signal):
     assert gappy.scores["model"].crps == pytest.approx(short.scores["model"].crps)
 
 
+def test_no_forecast_starts_among_the_fitted_rows_after_an_outage(signal):
+    times = np.r_[0:200, 700:900].astype(float)
+    forecast_skill(oracle := Oracle(), signal[:400], times)
+    assert min(oracle.ends) == times[299]
+
+
 def test_uneven_samples_have_no_autoregression(signal):
     times = np.random.default_rng(0).uniform(0.5, 1.5, 500).cumsum()
     assert list(forecast_skill(Oracle(), signal[:500], times).scores) == ["model", "histogram"]
