@@ -12,6 +12,7 @@ _HOMES = {
     "errors": ["InputError", "InvmeasError", "SolveError"],
     "fokker_planck": ["Grid", "Voronoi", "evolve_density", "generator", "stationary_density"],
     "model": ["Ensemble", "Forecast", "Model", "load"],
+    "model.skill": ["forecast_skill"],
     "training": ["fit"],
     "velocity": ["MLP", "Equations", "PiecewiseConstant", "Polynomial"],
 }

@@ -5,8 +5,7 @@ import pytest
 from scipy.signal import lfilter
 from scipy.stats import norm
 
-from invmeas.errors import InputError
-from invmeas.model.skill import forecast_skill
+from invmeas import InputError, forecast_skill
 
 DECAY = 0.9  # per sample, of a Gaussian autoregression with unit variance
 
