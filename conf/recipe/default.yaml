@@ -27,7 +27,8 @@ scouting:
     objectives:
       prior: {}
       density: &guard {<<: *density, trust: 100}
-      transitions: {lead: 0.3, budget: 4000}
+      attraction: &attraction {trust: 1000, pull: 0.1}
+      transitions: {lead: 0.5, budget: 6000}
 finishing:
   - &sharpen
     name: sharpen
@@ -47,7 +48,8 @@ finishing:
     objectives:
       prior: {}
       density: *guard
-      transitions: {lead: 0.7, budget: 8000}
+      attraction: *attraction
+      transitions: {lead: 0.7, delay_lead: 3, budget: 12000}
   - &settle
     name: settle
     clock: true
@@ -57,6 +59,7 @@ finishing:
     objectives:
       prior: {}
       density: *guard
+      attraction: *attraction
       stationarity: {<<: *stationarity, budget: 30000, slack: 0.003}
-      transitions: {lead: 0.7, budget: 100000, beyond_window: 1.3, debias: true}
+      transitions: {lead: 0.7, budget: 100000, delay_lead: 3, debias: true}
   - {<<: *settle, name: prune, prune: true, doubt_sensor: false, rounds: 3}

@@ -1,5 +1,6 @@
 """Distances between measures, and the objectives that a stage adds up."""
 
+from invmeas.losses.attraction import Attraction
 from invmeas.losses.density import Density
 from invmeas.losses.distances import DISTANCES
 from invmeas.losses.evidence import Evidence
@@ -11,6 +12,7 @@ from invmeas.losses.transitions import Transitions
 OBJECTIVES: dict[str, type[Objective]] = {
     "prior": Prior,
     "density": Density,
+    "attraction": Attraction,
     "stationarity": Stationarity,
     "transitions": Transitions,
 }
@@ -18,6 +20,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
 __all__ = [
     "DISTANCES",
     "OBJECTIVES",
+    "Attraction",
     "Density",
     "Evidence",
     "Objective",

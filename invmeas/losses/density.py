@@ -10,7 +10,7 @@ from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid, Mesh, SteadyState, Voronoi, edge_rates, steady_state
 from invmeas.losses.distances import DISTANCES
 from invmeas.losses.evidence import Evidence
-from invmeas.losses.objective import Objective
+from invmeas.losses.objective import Objective, gram
 from invmeas.velocity import Dynamics
 
 MESHES = ("box", "voronoi")
@@ -53,7 +53,7 @@ class Density(Objective):
             self.weight /= float(metric @ self.target.square())
 
     @staticmethod
-    def suits(evidence: Evidence) -> bool:
+    def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
         return evidence.dimension <= 3
 
     def loss(self) -> Tensor:
@@ -75,7 +75,7 @@ class Density(Objective):
         by_noise = dynamics.noise_slopes(lambda: state.flux(self._rates(speed)))
         slopes = self._seen(state.response(dynamics.join(by_drift, by_noise)))
         metric = self.distance.curvature(self._seen(state.mass), self.target, mesh)
-        return self.weight * slopes.T @ (metric[:, None] * slopes)
+        return self.weight * gram(metric.sqrt()[:, None] * slopes)
 
     def _speed(self) -> Tensor:
         return (self.dynamics.drift(self.mesh.faces) * self.mesh.normals).sum(1)
@@ -107,12 +107,8 @@ def _mesh(kind: str, dynamics: Dynamics, evidence: Evidence, cells: int) -> Mesh
     grid = Grid(dynamics.layout.bounds, (cells,) * dimension, diagonals=sheared).to(device)
     occupied = grid.histogram(evidence.states) > 0
     if kind == "voronoi":
-        points = evidence.draw(20_000)
-        spread = points + 2 * grid.widths * torch.randn(
-            points.shape, generator=evidence.generator()
-        ).to(points)
-        cells = max(30, int(occupied.sum()))
-        return Voronoi.from_samples(spread.cpu(), cells, evidence.seed).to(device)
+        points, count = evidence.draw(20_000).cpu(), max(30, int(occupied.sum()))
+        return Voronoi.from_samples(points, count, evidence.seed).to(device)
     if dimension < 3:
         return grid
     return grid.trimmed(max_pool3d(occupied.view(1, *grid.shape).double(), 3, 1, 1).flatten() > 0)

@@ -16,7 +16,7 @@ class Evidence:
     weights: Tensor  # (n,), summing to one
     times: Tensor  # (n,), NaN for untimed rows
     record: Tensor  # (n,)
-    delays: tuple[int, int]  # the rows in one lag and in the whole delay window; zeros without any
+    delayed: bool  # the states are delay coordinates
     seed: int
 
     @property

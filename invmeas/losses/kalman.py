@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from invmeas.sde import march
 from invmeas.velocity import Dynamics, flatten
 
 CHUNK = 2**14  # points at a time, which keeps the velocity's temporaries in cache
+PATHS = 2**11
 FLOOR = 1e-6  # the variance that the integrator's own error is allowed
 
 
@@ -60,28 +62,17 @@ class Flow:
     def run(dynamics: Dynamics, anchors: Tensor, gaps: Tensor, steps: int) -> "Flow":
         """From `anchors` (W, L, d) over `gaps` (W, L), in an even number of `steps`."""
         dimension = anchors.shape[-1]
-        identity = torch.eye(dimension, dtype=anchors.dtype, device=anchors.device)
         nodes = anchors.new_empty(gaps.numel(), steps + 1, dimension)
         carriers = anchors.new_empty(gaps.numel(), dimension, steps + 1, dimension)
         parts = anchors.flatten(0, 1), gaps.reshape(-1, 1), nodes, carriers
-        for start, gap, at, carried in zip(
-            *(part.split(CHUNK // 4) for part in parts), strict=True
-        ):
+        for start, gap, at, carried in zip(*(p.split(PATHS) for p in parts), strict=True):
             path = [start, *march(dynamics.drift, start, gap, steps)]
-            carrier, after = identity.expand(len(start), -1, -1), dynamics.jacobian(path[-1])
-            backwards, half_step = [carrier], gap[..., None] / (2 * steps)
-            for point in path[-2::-1]:
-                before = dynamics.jacobian(point)
-                exponent, product, after = (before + after) * half_step, carrier, before
-                for order in (4, 3, 2, 1):  # times the exponential's series, by Horner's rule
-                    product = carrier.baddbmm(product, exponent, alpha=1 / order)
-                backwards.append(carrier := product)
             torch.stack(path, 1, out=at)
-            torch.stack(backwards[::-1], 2, out=carried)
+            carried.copy_(_carriers(dynamics, path, gap[:, 0] / steps).permute(3, 1, 0, 2))
         simpson = anchors.new_tensor([1, *[4, 2] * (steps // 2 - 1), 4, 1]) / (3 * steps)
         return Flow(
             nodes.unflatten(0, gaps.shape),
-            carriers.nan_to_num_(0).clamp_(-1e3, 1e3).unflatten(0, gaps.shape),
+            carriers.unflatten(0, gaps.shape),
             gaps[..., None] * simpson,
             flatten(dynamics),
         )
@@ -118,6 +109,27 @@ class Flow:
         return zip(*parts, strict=True)
 
 
+def _carriers(dynamics: Dynamics, path: list[Tensor], step: Tensor) -> Tensor:
+    """d end / d node for each node of n paths, as (nodes, d, d, n).
+
+    With the paths on the last axis and in single precision, these small products vectorise.
+    """
+    slopes = (
+        (dynamics.jacobian(point) * step[:, None, None] / 2).permute(1, 2, 0).float().contiguous()
+        for point in reversed(path)
+    )
+    identity = torch.eye(path[0].shape[1], device=step.device)
+    backwards = [identity[..., None].repeat(1, 1, len(step))]
+    for after, before in pairwise(slopes):
+        exponent, product = after + before, backwards[-1]
+        for order in (4, 3, 2, 1):  # times the exponential's series, by Horner's rule
+            columns, product = product[:, :, None].unbind(1), backwards[-1].clone()
+            for column, row in zip(columns, exponent, strict=True):
+                product.addcmul_(column, row, value=1 / order)
+        backwards.append(product.clamp_(-1e3, 1e3))
+    return torch.stack(backwards[::-1]).nan_to_num_(0)
+
+
 class _Ends(torch.autograd.Function):
     """The paths' ends. The gradient is the adjoint integral along the stored paths."""
 
@@ -127,9 +139,9 @@ class _Ends(torch.autograd.Function):
         if torch.equal(flow.parameters, flatten(dynamics)):
             return flow.nodes[:, :, -1].clone()
         anchors, steps = flow.nodes[:, :, 0], flow.nodes.shape[2] - 1
-        starts = anchors.flatten(0, 1).split(CHUNK // 4)
+        starts = anchors.flatten(0, 1).split(PATHS)
         ends = []
-        for start, gap in zip(starts, gaps.reshape(-1, 1).split(CHUNK // 4), strict=True):
+        for start, gap in zip(starts, gaps.reshape(-1, 1).split(PATHS), strict=True):
             *_, end = march(dynamics.drift, start, gap, steps)
             ends.append(end)
         return torch.cat(ends).view(anchors.shape)
@@ -153,6 +165,7 @@ class Filtered:
     """The filter's account of each gap."""
 
     starts: Tensor  # (W, L, d): the best estimate of the state where the gap opens
+    doubts: Tensor  # (W, L, d, d): its covariance
     innovations: Tensor  # (W, L, d): the observation that closes it, less its prediction
     covariances: Tensor  # (W, L, d, d) of the innovations
     precisions: Tensor  # their inverses
@@ -163,7 +176,7 @@ def kalman(dynamics: Dynamics, windows: Windows, flow: Flow, ends: Tensor) -> Fi
     """Filter each window from a flat prior. After a break, the filter starts afresh."""
     variance = dynamics.sensor() + FLOOR
     sensor, identity = variance.diag(), torch.ones_like(variance).diag()
-    mean, covariance, account = windows.observed[:, 0], sensor, []
+    mean, covariance, account = windows.observed[:, 0], sensor.expand(len(windows), -1, -1), []
     columns = (
         flow.nodes[:, :, 0],
         ends,
@@ -179,7 +192,19 @@ def kalman(dynamics: Dynamics, windows: Windows, flow: Flow, ends: Tensor) -> Fi
         expected = carrier @ covariance @ carrier.mT + forcing + sensor
         precision = torch.linalg.inv_ex(expected).inverse
         gain = identity - linked * variance[:, None] * precision
-        account.append((mean, innovation, expected, precision, gain))
+        account.append((mean, covariance, innovation, expected, precision, gain))
         mean = observed - innovation + (gain @ innovation[..., None])[..., 0]
         covariance = gain * variance
     return Filtered(*(torch.stack(column, 1) for column in zip(*account, strict=True)))
+
+
+def smoothed(filtered: Filtered, windows: Windows, flow: Flow) -> Tensor:
+    """The state where each gap opens, given the whole window (Bryson and Frazier), (W, L, d)."""
+    pull = torch.zeros_like(filtered.starts[:, 0, :, None])
+    surprises = filtered.precisions @ filtered.innovations[..., None]
+    starts = filtered.starts.clone()
+    for gap in reversed(range(starts.shape[1])):
+        pull = surprises[:, gap] + pull - filtered.gains[:, gap].mT @ pull
+        pull = flow.carriers[:, gap, :, 0].mT @ pull * (windows.gaps[:, gap, None, None] > 0)
+        starts[:, gap] += (filtered.doubts[:, gap] @ pull)[..., 0]
+    return starts

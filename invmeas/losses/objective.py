@@ -21,8 +21,8 @@ class Objective(ABC):
         self.dynamics, self.evidence = dynamics, evidence
 
     @staticmethod
-    def suits(evidence: Evidence) -> bool:
-        """Whether it can be built on these data at all."""
+    def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
+        """Whether it can be built for these data and this model."""
         return True
 
     def refresh(self) -> None:  # noqa: B027
@@ -88,4 +88,16 @@ class Regression(Objective):
 
     def curvature(self) -> Tensor:
         slopes = self.dynamics.slopes(self.points).flatten(0, 1)
-        return self._padded(self.weight * slopes.T @ slopes)
+        return self._padded(self.weight * gram(slopes))
+
+
+def gram(slopes: Tensor) -> Tensor:
+    """J^T J. With many parameters it dominates a step, so only one triangle of blocks is formed."""
+    if (size := slopes.shape[1]) < 400:
+        return slopes.T @ slopes
+    matrix = slopes.new_empty(size, size)
+    slopes = slopes.float()
+    for start in range(0, size, 192):
+        rows = slopes[:, start : start + 192].T @ slopes[:, start:]
+        matrix[start : start + 192, start:], matrix[start:, start : start + 192] = rows, rows.T
+    return matrix

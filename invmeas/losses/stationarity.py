@@ -51,6 +51,11 @@ class Stationarity(Objective):
         gram = alike * (self.turned.T @ (self.weights.float()[:, None] * self.turned))
         self.gram = gram + 1e-2 * gram.diagonal().diag()
 
+    @staticmethod
+    def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
+        """Delay coordinates are too rough a Markov state for so exact a test."""
+        return not evidence.delayed
+
     def loss(self) -> Tensor:
         velocity, diffusion = self._coefficients()
         pace = self._pace(velocity, diffusion)

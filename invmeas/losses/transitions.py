@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from invmeas.losses.evidence import Evidence
-from invmeas.losses.kalman import Filtered, Flow, Windows, kalman
-from invmeas.losses.objective import Objective
+from invmeas.losses.kalman import Filtered, Flow, Windows, kalman, smoothed
+from invmeas.losses.objective import Objective, gram
 from invmeas.sde import advance, normal_like, steps_for
 from invmeas.velocity import Dynamics, flatten
 
@@ -18,13 +18,15 @@ class Transitions(Objective):
     """A Student likelihood of the Kalman filter's innovations, over windows of the record.
 
     The filter separates the sensor's noise from the forcing, and integrates the model across
-    each gap, however long. A dense record is thinned to a `lead` in units of its memory. With
-    `beyond_window`, delay coordinates are thinned until no two states share a sample, as they would
-    otherwise predict each other through their noise. At most `budget` gaps are used, so neither time
+    each gap, however long. A dense record is thinned to a `lead` in units of its memory. Delay
+    coordinates are only roughly a Markov state, and a longer `delay_lead` makes their model right
+    over the times that matter. At most `budget` gaps are used, so neither time
     nor memory grows with the record.
 
     The filter's Gaussian picture is biased where paths spread far within a gap. `debias` runs it on
-    records simulated from the model too, and subtracts the gradient that it has there.
+    records simulated from the model too, and subtracts the gradient that it has there. Where the
+    forcing is instead faint beside the sensor's noise, the bias comes from linearising about a noisy
+    state, and linearising about the smoothed state removes it.
     """
 
     needs_clock = True
@@ -36,36 +38,42 @@ class Transitions(Objective):
         *,
         lead: float,
         budget: int,
-        beyond_window: float = 0,
+        delay_lead: float | None = None,
         debias: bool = False,
     ) -> None:
         super().__init__(dynamics, evidence)
-        self.debias, self.probes = debias, evidence.draw(1000)
-        stride = max(1, round(lead * evidence.memory), round(beyond_window * sum(evidence.delays)))
+        self.debias, self.probes = debias and not evidence.delayed, evidence.draw(1000)
+        stride = max(1, round((evidence.delayed and delay_lead or lead) * evidence.memory))
         while not len(windows := Windows.cut(evidence, stride, WINDOW, budget // WINDOW)):
             stride //= 2
         # Long gaps, many coordinates and wide networks each cost more, and so get fewer windows.
         cost = self._steps(windows) * (evidence.dimension**2 + 10 + dynamics.velocity.work)
         self.windows = windows[: max(100, 250 * budget // (WINDOW * cost))]
-        self.anchors: Tensor | None = None
         # Thinned windows overlap in time, and all of them together hold only one record's worth.
-        self.weight = min(1.0, len(evidence.states) / (stride * self.windows.gaps.numel()))
+        # A flexible velocity's error is its own rather than the forcing's, and each offset shows more.
+        worth = len(evidence.states) / (stride * self.windows.gaps.numel())
+        self.weight = 1.0 if dynamics.velocity.flexible else min(1.0, worth)
         self.consistency = _consistency(evidence.dimension)
         self.bias = torch.zeros_like(flatten(dynamics).detach())
 
     @staticmethod
-    def suits(evidence: Evidence) -> bool:
+    def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
         return evidence.timed
 
+    @torch.no_grad()
     def refresh(self) -> None:
-        self.steps = self._steps(self.windows)
-        if self.anchors is not None:
-            with torch.no_grad():
-                self.anchors = self._filter(self.windows, self.flow).starts
-        self.flow = self._linearise(self.windows, self.anchors)
-        self.anchors = self.flow.nodes[:, :, 0]
-        if self.debias:
-            self.bias = sum(map(self._gradient, self._simulated())) / 2
+        self.steps, dynamics = self._steps(self.windows), self.dynamics
+        forcing = forcing_within(dynamics, self.probes, self.windows.gaps.amax(1).median())
+        calm = bool(forcing.mean() < dynamics.sensor().mean() / 4)
+        self.bias = torch.zeros_like(self.bias)
+        if not hasattr(self, "flow") or (self.debias and not calm):
+            self.flow = self._linearise(self.windows)
+        else:
+            filtered = self._filter(self.windows, self.flow)
+            anchors = smoothed(filtered, self.windows, self.flow) if calm else filtered.starts
+            self.flow = Flow.run(dynamics, anchors, self.windows.gaps, self.steps)
+        if self.debias and not calm:
+            self.bias = torch.stack(list(map(self._gradient, self._simulated()))).mean(0)
 
     def loss(self) -> Tensor:
         tilt = self.bias @ (flatten(self.dynamics) - self.flow.parameters)
@@ -74,7 +82,9 @@ class Transitions(Objective):
     def curvature(self) -> Tensor:
         """Fisher's information, from enough of the windows to estimate it."""
         dynamics, size = self.dynamics, self.dynamics.drift_size
-        some = slice(max(5000, 16 * size) // (WINDOW * self.evidence.dimension))
+        # A network's units each serve a small part of the data, so it takes more rows to meet all.
+        rows = max(5000, size * (40 if dynamics.velocity.flexible else 10))
+        some = slice(rows // (WINDOW * self.evidence.dimension))
         windows, flow = self.windows[some], self.flow[some]
         filtered = self._filter(windows, flow)
         whiten = self._whitening(windows, filtered)
@@ -91,9 +101,9 @@ class Transitions(Objective):
         by_noise = dynamics.noise_slopes(prediction)
         of_mean = dynamics.join(whiten @ by_drift, by_noise[..., 0, :]).flatten(0, 2)
         of_spread = by_noise[..., 1:, :].flatten(0, 3)
-        matrix = of_mean.T @ of_mean
+        matrix = gram(of_mean)
         noise = torch.tensor([0, *range(size, len(matrix))], device=matrix.device)
-        matrix[noise[:, None], noise] += of_spread.T @ of_spread
+        matrix[noise[:, None], noise] += gram(of_spread)
         return self.weight * len(self.windows) / len(windows) * matrix
 
     def _steps(self, windows: Windows) -> int:
@@ -101,14 +111,12 @@ class Transitions(Objective):
         return min(steps + steps % 2, MOST_STEPS)
 
     @torch.no_grad()
-    def _linearise(self, windows: Windows, anchors: Tensor | None = None) -> Flow:
-        """The flow from `anchors`, or else from the best estimates of the states."""
-        observed = windows.observed[:, :-1]
-        start = observed if anchors is None else anchors
-        flow = Flow.run(self.dynamics, start, windows.gaps, self.steps)
-        if anchors is None and self.dynamics.sensor().max() > 1e-4:
-            return self._linearise(windows, self._filter(windows, flow).starts)
-        return flow
+    def _linearise(self, windows: Windows) -> Flow:
+        """The flow from the observations, or from filtered states if the sensor is noisy."""
+        flow = Flow.run(self.dynamics, windows.observed[:, :-1], windows.gaps, self.steps)
+        if self.dynamics.sensor().max() < 1e-4:
+            return flow
+        return Flow.run(self.dynamics, self._filter(windows, flow).starts, windows.gaps, self.steps)
 
     def _filter(self, windows: Windows, flow: Flow) -> Filtered:
         return kalman(self.dynamics, windows, flow, flow.ends(self.dynamics, windows.gaps))
@@ -147,6 +155,12 @@ class Transitions(Objective):
             state = advance(dynamics.drift, state, gap[:, None], step, noise)
             observed.append(state + spread * mirrored(state, generator))
         return [Windows(half, gaps) for half in torch.stack(observed, 1).chunk(2)]
+
+
+def forcing_within(dynamics: Dynamics, points: Tensor, gap: Tensor) -> Tensor:
+    """The variance (d,) that diffusion alone adds to each coordinate within `gap`."""
+    levels = dynamics.diffusion_at(points).diagonal(dim1=-2, dim2=-1)
+    return 2 * gap * levels.reshape(-1, points.shape[1]).mean(0)
 
 
 def _distances(filtered: Filtered) -> Tensor:

@@ -1,4 +1,4 @@
-"""Forecasts: an ensemble Kalman filter finds the present state, and the model carries it on."""
+"""Forecasts, from a history and leads as users give them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,19 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from invmeas.arrays import as_tensor, in_kind
 from invmeas.data import Series, as_records
 from invmeas.errors import InputError
-from invmeas.sde import advance, normal_like
+from invmeas.model.filtering import predict
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
 
-PARTICLES = 200
-PATHS = 2000
-FILTER_STEPS = 400  # of the integrator, shared among the members: how far back the filter starts
+LONGEST = 200_000  # rows of history
 DAY = np.timedelta64(1, "D")
 
 
@@ -50,7 +47,7 @@ def forecast(
     members: Sequence["Model"], history: Any, leads: Any, times: Any, generator: torch.Generator
 ) -> Forecast:
     about = members[0].provenance
-    record, dated = _record(members[0], history, times)
+    values, times, dated = _record(members[0], history, times)
     ahead = np.atleast_1d(np.asarray(leads))
     if ahead.dtype.kind == "m" or (ahead.size and isinstance(ahead.flat[0], timedelta)):
         if not about.dated:
@@ -59,24 +56,22 @@ def forecast(
     ahead = ahead.astype(float)
     if ahead.ndim != 1 or not ahead.size or not (np.isfinite(ahead) & (ahead >= 0)).all():
         raise InputError(f"leads must be a list of finite times from zero on, not {leads!r}")
-    states = about.embedding.apply(*record) if about.embedding else record[0]
-    rising, order = np.unique(np.r_[0, ahead], return_inverse=True)
-    paths = []
-    for member in members:
-        dynamics, copies = member.dynamics, -(-PATHS // (PARTICLES * len(members)))
-        observed = dynamics.standardise(as_tensor(states, member.pool.device))
-        reach = max(100, FILTER_STEPS // len(members))
-        present = _present(member, observed, record[1], reach, generator).repeat(copies, 1)
-        future = member.paths(dynamics.restore(present), as_tensor(rising), generator)
-        future += dynamics.scale * dynamics.sensor().sqrt() * normal_like(future, generator)
-        paths.append(future[order[1:], :, : dynamics.channels])
-    stamps = record[1][-1] + ahead
+    end = times[-1]
+    if about.embedding and about.spacing:
+        # The older coordinates of the coming states are samples that the history already holds.
+        coming = np.arange(1, min(about.embedding.window, ahead.max()) / about.spacing + 0.5)
+        times = np.r_[times, end + about.spacing * coming]
+        values = np.r_[values, np.full((len(coming), values.shape[1]), np.nan)]
+        values = about.embedding.apply(values, times)
+    rising, order = np.unique(ahead, return_inverse=True)
+    paths = [predict(m, values, times - end, rising, len(members), generator) for m in members]
+    stamps = end + ahead
     if dated:
         stamps = np.datetime64(0, "us") + np.round(stamps * 86_400e6).astype("timedelta64[us]")
-    return Forecast(ahead, stamps, about.channels, in_kind(torch.cat(paths, 1), history))
+    return Forecast(ahead, stamps, about.channels, in_kind(torch.cat(paths, 1)[order], history))
 
 
-def _record(model: "Model", history: Any, times: Any) -> tuple[tuple[np.ndarray, np.ndarray], bool]:
+def _record(model: "Model", history: Any, times: Any) -> tuple[np.ndarray, np.ndarray, bool]:
     """The history's values and times, and whether those are dates."""
     about, records = model.provenance, as_records(history, times)
     if len(records.series) != 1:
@@ -97,46 +92,4 @@ def _record(model: "Model", history: Any, times: Any) -> tuple[tuple[np.ndarray,
     if series.times is None and about.spacing is None and len(values) > 1:
         raise InputError("the model was fitted without timestamps, so the history needs times")
     stamps = (about.spacing or 1) * np.arange(len(values)) if series.times is None else series.times
-    return (values[-200_000:], stamps[-200_000:]), records.dated
-
-
-def _present(
-    model: "Model", observed: Tensor, times: np.ndarray, reach: int, generator: torch.Generator
-) -> Tensor:
-    """Particles for the state at `times[-1]`, given standardised observations (n, d) with gaps."""
-    dynamics, step = model.dynamics, model.step
-    noise = dynamics.noise(generator)
-    # A sample comes back once in every delay coordinate, and must count only once in all.
-    variance = (dynamics.sensor() + 1e-6) * INFLATE * (observed.shape[1] / dynamics.channels)
-    known = observed.isfinite()
-    rows, spent = [], 0.0
-    for row in np.flatnonzero(known.any(1).cpu().numpy())[::-1]:
-        gap = times[rows[-1]] - times[row] if rows else step
-        if gap < step / 8:  # too close to the next to be worth a step
-            continue
-        if (spent := spent + np.ceil(gap / step)) > reach:
-            break
-        rows.append(row)
-    particles, now = model.pool[:PARTICLES], times[rows[-1]]
-    for row in reversed(rows):
-        particles = advance(dynamics.drift, particles, float(times[row] - now), step, noise)
-        axes, now = known[row], times[row]
-        particles = _assimilate(particles, observed[row, axes], axes, variance[axes], generator)
-    if times[-1] - now > 100 * reach * step:  # the last observation is long forgotten
-        return model.pool[:PARTICLES]
-    return advance(dynamics.drift, particles, float(times[-1] - now), step, noise)
-
-
-INFLATE = 1.0
-
-
-def _assimilate(
-    particles: Tensor, observed: Tensor, axes: Tensor, variance: Tensor, generator: torch.Generator
-) -> Tensor:
-    """The Kalman update with perturbed observations of the coordinates `axes`."""
-    spread = particles - particles.mean(0)
-    covariance = spread[:, axes].T @ spread / (len(particles) - 1)
-    gain = torch.linalg.solve(covariance[:, axes] + variance.diag(), covariance)
-    perturbation = variance.sqrt() * normal_like(spread[:, axes], generator)
-    innovation = observed + perturbation - perturbation.mean(0) - particles[:, axes]
-    return particles + innovation @ gain
+    return values[-LONGEST:], stamps[-LONGEST:], records.dated

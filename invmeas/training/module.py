@@ -10,7 +10,7 @@ from torch import Tensor
 
 from invmeas.errors import SolveError
 from invmeas.losses import Objective
-from invmeas.training.optimizers import OPTIMIZERS
+from invmeas.training.optimizers import OPTIMIZERS, GaussNewton
 from invmeas.training.recipe import Stage
 from invmeas.velocity import Dynamics
 
@@ -54,9 +54,13 @@ class StageModule(LightningModule):
             float((now - before).norm() / (before.norm() + floor))
             for now, before, floor in zip(self._behaviour(), self.before, (0, 1e-3), strict=True)
         )
-        idle = not gain >= self.stage.tolerance or change < STILL
+        tolerance, optimizer = self.stage.tolerance, self.trainer.optimizers[0]
+        if isinstance(optimizer, GaussNewton):  # a damped step can gain little far from the optimum
+            done, idle = optimizer.remaining < tolerance, change < STILL and gain < tolerance
+        else:
+            done, idle = False, change < STILL or gain < tolerance
         self.idle_rounds = self.idle_rounds + 1 if idle else 0
-        if self.stage.tolerance > 0 and (self.idle_rounds >= 2 or not gain > 0):
+        if tolerance > 0 and (done or self.idle_rounds >= 2 or not gain > 0):
             self.trainer.should_stop = True
 
     @torch.no_grad()

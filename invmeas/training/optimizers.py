@@ -51,7 +51,8 @@ class _LineOptimizer(Optimizer):
 class GaussNewton(_LineOptimizer):
     """Levenberg-Marquardt, with the damping raised until a step lowers the loss."""
 
-    damping = 1e-2  # over the mean curvature
+    damping = 1e-4  # over the mean curvature
+    remaining = math.inf  # what an undamped step promised to gain, before the last step
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -69,6 +70,9 @@ class GaussNewton(_LineOptimizer):
         matrix.diagonal()[size:] += gradient[size:].abs() / 1.5
         free = dynamics.free()
         matrix *= free.outer(free)
+        root, failed = torch.linalg.cholesky_ex(matrix + (1e-11 * scale).diag())
+        whitened = torch.linalg.solve_triangular(root, gradient[:, None], upper=False)
+        self.remaining = math.inf if failed else float(whitened.square().sum()) / 2
         for attempt in range(8):
             root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
             move = -torch.cholesky_solve(gradient[:, None], root)[:, 0]
@@ -76,7 +80,7 @@ class GaussNewton(_LineOptimizer):
             gained = -math.inf if failed else float(loss) - self._value_at(start + move)
             if gained > 0:
                 ratio = min(gained / promised, 1)
-                self.damping = max(self.damping * max(0.1, 1 - (2 * ratio - 1) ** 3), 1e-12)
+                self.damping = max(self.damping * max(0.05, 1 - (2 * ratio - 1) ** 3), 1e-12)
                 return loss
             if promised < 0.01 and not failed:
                 break

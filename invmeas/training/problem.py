@@ -34,7 +34,7 @@ def pose(
         weights.to(device),
         as_tensor(observations.times, device),
         torch.from_numpy(np.array(observations.record)).to(device),
-        _delays(observations),
+        observations.embedding is not None,
         seed,
     )
     bulk = evidence.draw(50_000).cpu().quantile(states.new_tensor([2e-4, 1 - 2e-4]), dim=0)
@@ -55,7 +55,6 @@ def pose(
         diffusion="full" if diffusion is None else diffusion,
         sensor_noise=sensor_noise if sensor_noise is not None or evidence.timed else 0.0,
         channels=len(observations.channels),
-        seed=seed,
     )
     if not dynamics.velocity.standardised or formulas:
         _check_field(dynamics, evidence.draw(500).cpu())
@@ -77,13 +76,6 @@ def _check_field(dynamics: Dynamics, points: Tensor) -> None:
 
 def _widened(box: Tensor, margin: float) -> Tensor:
     return box + margin * box.new_tensor([[-1], [1]])
-
-
-def _delays(observations: Observations) -> tuple[int, int]:
-    embedding, spacing = observations.embedding, observations.spacing
-    if embedding is None or spacing is None:
-        return 0, 0
-    return round(embedding.lag / spacing), round(embedding.window / spacing)
 
 
 def _known_by_axis(known: Mapping[Any, str], names: tuple[str, ...]) -> dict[int, str]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from invmeas.losses import Evidence, Objective
+from invmeas.losses.transitions import forcing_within
 from invmeas.model.terms import eliminate
 from invmeas.velocity import Dynamics, Polynomial
 
@@ -42,8 +43,7 @@ def sensor_is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
     There, paths that bend as they spread pass for sensor noise, and the two trade off freely.
     """
     earlier, _, gaps = evidence.pairs(1, 500)
-    levels = dynamics.diffusion_at(earlier).diagonal(dim1=-2, dim2=-1)
-    forcing = 2 * gaps.median() * levels.reshape(-1, evidence.dimension).mean(0)
+    forcing = forcing_within(dynamics, earlier, gaps.median())
     return not dynamics.sensor.given and bool((dynamics.sensor() < forcing / 4).all())
 
 

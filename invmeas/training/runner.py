@@ -59,7 +59,8 @@ class Runner:
         return {
             name: kind(dynamics, self.evidence, **options)
             for name, options in stage.objectives.items()
-            if (kind := OBJECTIVES[name]).suits(self.evidence) and (clocked or not kind.needs_clock)
+            if (kind := OBJECTIVES[name]).suits(self.evidence, dynamics)
+            and (clocked or not kind.needs_clock)
         }
 
     def run(self, stage: Stage, dynamics: Dynamics, clocked: bool) -> Entry:

@@ -70,7 +70,7 @@ class Search:
         for heat in self._heats():
             scouted: list[Candidate] = []
             for start in heat[:room]:
-                scouted.append(self._scout(start))
+                scouted.append(self._scout(start, self.recipe.starts - room + len(scouted)))
                 losses = sorted(candidate.loss for candidate in scouted)
                 if len(scouted) % 2 == 0 and losses[1] - losses[0] < TIE:
                     break  # the best has been reached twice
@@ -86,7 +86,8 @@ class Search:
         if not blank.velocity.standardised:
             heats = [timed, [Start()]] if self._resolved else [[Start()], timed]
         elif self._resolved or (timed and evidence.dimension > 3):
-            heats = [timed, spirals]
+            again = [starts.secants(evidence, reach=1)]
+            heats = [timed, again, spirals if evidence.dimension <= 3 else []]
         elif blank.known:
             heats = [plain, spirals]
         elif not timed and blank.velocity.flexible:
@@ -99,8 +100,9 @@ class Search:
     def _resolved(self) -> bool:
         return starts.resolved(self.runner.evidence, self.period)
 
-    def _scout(self, start: Start) -> Candidate:
+    def _scout(self, start: Start, number: int) -> Candidate:
         dynamics = copy.deepcopy(self.blank)
+        dynamics.draw_velocity(self.runner.evidence.seed * self.recipe.starts + number)
         rate = start.rate or starts.natural_rate(dynamics, self.runner.evidence)
         dynamics.log_rate.data.fill_(math.log(rate))
         warm = start.diffusion is not None

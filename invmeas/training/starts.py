@@ -28,12 +28,15 @@ def resolved(evidence: Evidence, period: float | None) -> bool:
     """Whether neighbouring samples are close enough for their secants to show the flow."""
     if not evidence.timed or (period and period < 4 * evidence.pairs(1, 100)[2].median()):
         return False
-    return evidence.memory > 1 or evidence.displacement(1) < 0.6 or any(evidence.delays)
+    return evidence.memory > 1 or evidence.displacement(1) < 0.6 or evidence.delayed
 
 
-def secants(evidence: Evidence) -> Start:
-    """Finite differences. However poor as derivatives, they have the flow's direction and pace."""
-    stride = max(1, evidence.memory // 2)
+def secants(evidence: Evidence, reach: float = 0.5) -> Start:
+    """Finite differences. However poor as derivatives, they have the flow's direction and pace.
+
+    They span `reach` times the record's memory.
+    """
+    stride = max(1, int(reach * evidence.memory))
     earlier, later, gaps = evidence.pairs(stride, 2000)
     # Nearer the earlier end, the field keeps some of the pull that holds the attractor together.
     points = earlier.lerp(later, 0.35)

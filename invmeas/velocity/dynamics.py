@@ -43,7 +43,6 @@ class Dynamics(nn.Module):
         diffusion: Any,
         sensor_noise: Any,
         channels: int,
-        seed: int = 0,
     ) -> None:
         super().__init__()
         self.layout, self.known, self.channels = layout, dict(known), channels
@@ -55,12 +54,17 @@ class Dynamics(nn.Module):
         self.velocity = (
             copy.deepcopy(velocity) if isinstance(velocity, Velocity) else Custom(velocity)
         )
-        self.velocity.build(layout, torch.Generator().manual_seed(seed))
+        self.draw_velocity(0)
         self.diffusion = Diffusion(diffusion, scale)
         self.sensor = Sensor(sensor_noise, scale, channels)
         self.formulas = Formulas(list(self.known.values()), layout.names)
         self.learned = list(layout.learned)
         self.order = torch.tensor([*self.learned, *self.known]).argsort().tolist()
+
+    def draw_velocity(self, seed: int) -> None:
+        """Give the velocity fresh parameters."""
+        self.velocity.build(self.layout, torch.Generator().manual_seed(seed))
+        self.velocity.to(self.centre.device)
 
     def blueprint(self) -> dict[str, Any]:
         """Plain values from which `rebuild` makes these dynamics again, given their weights."""

@@ -15,7 +15,7 @@ class MLP(Velocity):
 
     flexible = True
 
-    def __init__(self, width: int | None = None, depth: int = 1) -> None:
+    def __init__(self, width: int | None = None, depth: int = 2) -> None:
         super().__init__()
         for name, value in {"width": 1 if width is None else width, "depth": depth}.items():
             if not isinstance(value, int) or value < 1:
@@ -34,10 +34,10 @@ class MLP(Velocity):
             return nn.Parameter(spread * draws)
 
         inputs, outputs = layout.dimension, len(layout.learned)
-        self.width = self.width or min(16 * inputs, 64, 1400 // (inputs + outputs + 1))
+        self.width = self.width or min(8 * inputs, max(24, 3 * inputs))
         self.work = self.width * self.depth**2
         sizes = list(pairwise([inputs, *[self.width] * self.depth, outputs]))
-        spreads = [size**-0.5 for size, _ in sizes[:-1]] + [0.01]
+        spreads = [1.5 * size**-0.5 for size, _ in sizes[:-1]] + [0.01]
         self.linear = normal(outputs, inputs, spread=0.0)
         self.weights = nn.ParameterList(
             normal(rows, columns, spread=spread)
@@ -47,33 +47,33 @@ class MLP(Velocity):
         self.biases.append(normal(outputs, spread=0.0))
 
     def _layers(self, points: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """Each layer's weights and inputs, and the last layer's bias."""
+        """Each layer's weights and inputs, and the output.
+
+        A unit's tanh(u) is held as sigmoid(2 u) = (1 + tanh u) / 2, which is seven times quicker.
+        """
         weights, biases = list(self.weights.parameters()), list(self.biases.parameters())
-        inputs = [points]
-        for weight, bias in zip(weights[:-1], biases, strict=False):
-            # tanh(u) = 2 sigmoid(2 u) - 1, and on the CPU sigmoid is seven times quicker.
-            half = torch.addmm(bias, inputs[-1], weight.T, beta=2, alpha=2).sigmoid_()
-            inputs.append(half.sub(0.5).mul_(2))
-        return weights, inputs, biases[-1]
+        inputs, total = [points], torch.addmm(biases[0], points, weights[0].T, beta=2, alpha=2)
+        for weight, bias in zip(weights[1:], biases[1:], strict=True):
+            inputs.append(total.sigmoid_())
+            total = torch.addmm(bias - weight.sum(1), inputs[-1], weight.T, beta=2, alpha=4)
+        return weights, inputs, total.addmm_(points, self.linear.T, beta=0.5)
 
     def forward(self, points: Tensor) -> Tensor:
-        weights, inputs, bias = self._layers(points)
-        return torch.addmm(bias, points, self.linear.T).addmm(inputs[-1], weights[-1].T)
+        return self._layers(points)[2]
 
     def jacobian(self, points: Tensor) -> Tensor:
-        if self.depth > 1:
-            return super().jacobian(points)
-        (inner, outer), (_, hidden), _ = self._layers(points)
-        units = outer.T[:, :, None] * inner[:, None, :]
-        bends = (hidden.square() @ units.flatten(1)).unflatten(1, self.linear.shape)
-        return self.linear + units.sum(0) - bends
+        weights, (_, *sigmoids), _ = self._layers(points)
+        slopes = weights[0].T[:, None]  # (d, n, units)
+        for weight, hidden in zip(weights[1:], sigmoids, strict=True):
+            slopes = (slopes * hidden.addcmul(hidden, hidden, value=-1)) @ (4 * weight.T)
+        return self.linear + slopes.permute(1, 2, 0)
 
     def pullback(self, points: Tensor, cotangents: Tensor) -> Tensor:
         def outer(upstream: Tensor, inputs: Tensor) -> Tensor:
             return torch.einsum("nkso,nsi->nkoi", upstream, inputs).flatten(2)
 
-        weights, flat_inputs, _ = self._layers(points.flatten(0, 1))
-        inputs = [layer.unflatten(0, points.shape[:2]) for layer in flat_inputs]
+        weights, (_, *sigmoids), _ = self._layers(points.flatten(0, 1))
+        inputs = [points, *((2 * s - 1).unflatten(0, points.shape[:2]) for s in sigmoids)]
         upstream = [cotangents]
         for weight, hidden in zip(weights[:0:-1], inputs[:0:-1], strict=True):
             upstream.insert(0, (upstream[0] @ weight).mul_(1 - hidden[:, None].square()))
@@ -81,4 +81,4 @@ class MLP(Velocity):
         return torch.cat([outer(cotangents, points), *by_weight, *(u.sum(2) for u in upstream)], -1)
 
     def precision(self) -> Tensor:
-        return torch.full_like(flatten(self), 0.5)
+        return torch.full_like(flatten(self), 0.1)
