@@ -1,4 +1,4 @@
-"""The one path integrator: classical Runge-Kutta with the noise held constant over each step."""
+"""The one path integrator: classical Runge-Kutta with the noise landing in mid-step."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,19 +16,17 @@ def march(
 
     `duration` is a number, or (n, 1) for one per path. `noise(x)` draws from N(0, 2 D(x)) at the
     start of the step, as Ito's convention asks. The order is four without noise, and weak order
-    two with a constant D.
+    two with a constant D: half of the stages' weight sees the whole kick and half sees none, which
+    gives the drift both the mean and the mean square of a Brownian path.
     """
     state, step = start, duration / steps
     for _ in range(steps):
-        middle = end = state
-        if noise is not None:
-            kick = noise(state) * step**0.5
-            middle, end = state.add(kick, alpha=0.5), state + kick
+        kicked = state if noise is None else state + noise(state) * step**0.5
         first = drift(state) * step
-        second = drift(middle.add(first, alpha=0.5)) * step
-        third = drift(middle.add(second, alpha=0.5)) * step
-        fourth = drift(end + third) * step
-        state = end.add((first + fourth).add(second + third, alpha=2), alpha=1 / 6)
+        second = drift(state.add(first, alpha=0.5)) * step
+        third = drift(kicked.add(second, alpha=0.5)) * step
+        fourth = drift(kicked + third) * step
+        state = kicked.add((first + fourth).add(second + third, alpha=2), alpha=1 / 6)
         yield state
 
 

@@ -1,0 +1,133 @@
+"""Dynamics, evidence and models with planted parameters, whose behaviour has a closed form."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from invmeas import MLP, Equations, Model, PiecewiseConstant, Polynomial
+from invmeas.losses import Evidence
+from invmeas.model import Provenance, Verdict
+from invmeas.velocity import Dynamics, Layout, flatten
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+PASSED, FAILED = Verdict(0.01, 0.1, 0.01, 0.15), Verdict(0.5, 0.1, None, 0.15)
+#: With D = I / 2, this drift has the standard normal as its stationary law.
+SPIRAL = torch.tensor([[-0.5, -1.0], [1.0, -0.5]], dtype=torch.float64)
+
+
+class Own(nn.Module):
+    """A user's own velocity, in single precision as users write them."""
+
+    def __init__(self):
+        super().__init__()
+        self.matrix = nn.Parameter(SPIRAL.float())
+
+    def forward(self, points):
+        return points.tanh() @ self.matrix.T
+
+
+#: Each kind of velocity in two coordinates.
+VELOCITIES = {
+    "polynomial": lambda: Polynomial(2),
+    "mlp": lambda: MLP(width=3),
+    "piecewise": PiecewiseConstant,
+    "equations": lambda: Equations(["y - a*x", "-b*sin(x) - y^3/9"], {"a": 0.5, "b": 2.0}),
+    "own": Own,
+}
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def dynamics_of(velocity, centre=(0, 0), scale=(1, 1), *, names=None, known=None, **settings):
+    known, axes = known or {}, range(len(centre))
+    layout = Layout(
+        names=names or tuple(f"x{axis}" for axis in axes),
+        learned=tuple(axis for axis in axes if axis not in known),
+        bounds=((-5.0, 5.0),) * len(axes),
+        shape=(4,) * len(axes),
+    )
+    return Dynamics(
+        velocity,
+        layout,
+        centre=torch.tensor(centre, dtype=torch.float64),
+        scale=torch.tensor(scale, dtype=torch.float64),
+        limits=torch.tensor([[-6.0], [6.0]], dtype=torch.float64).repeat(1, len(axes)),
+        known=known,
+        **{"diffusion": "full", "sensor_noise": 0.0, "channels": len(axes)} | settings,
+    )
+
+
+@torch.no_grad()
+def move(module, vector):
+    """Set all the parameters from one vector."""
+    parameters = list(module.parameters())
+    for parameter, part in zip(
+        parameters, vector.split([p.numel() for p in parameters]), strict=True
+    ):
+        parameter.copy_(part.view_as(parameter))
+    return module
+
+
+def shaken(module, size=0.2, seed=1):
+    """`module` with noise added to its parameters, so that no derivative vanishes by symmetry."""
+    vector = flatten(module)
+    return move(module, vector + size * normal(len(vector), seed=seed))
+
+
+@torch.no_grad()
+def spiral(sensor_noise=0.0):
+    """dX = SPIRAL X dt + dW, with a linear velocity and a diagonal D to learn."""
+    dynamics = dynamics_of(Polynomial(1), diffusion="diagonal", sensor_noise=sensor_noise)
+    dynamics.velocity.weights[1:] = SPIRAL.T
+    dynamics.diffusion.set_level(0.5)
+    return dynamics
+
+
+def spiral_evidence(records=100, length=33, gap=0.4, sensor_noise=0.0):
+    """Records of the spiral, drawn from its exact transition law."""
+    carrier, kick = torch.matrix_exp(gap * SPIRAL), math.sqrt(1 - math.exp(-gap))
+    states = normal(records, length, 2)
+    for row in range(1, length):
+        states[:, row] = states[:, row - 1] @ carrier.T + kick * states[:, row]
+    states = (states + sensor_noise * normal(*states.shape, seed=2)).flatten(0, 1)
+    return Evidence(
+        states=states,
+        weights=torch.full_like(states[:, 0], 1 / len(states)),
+        times=gap * torch.arange(length).double().repeat(records),
+        record=torch.arange(records).repeat_interleave(length),
+        delayed=False,
+        seed=0,
+    )
+
+
+def model_of(dynamics, pool=None, covariance=None, **about):
+    """A verified model, whose pool is standard normal unless one is given."""
+    provenance = Provenance(
+        channels=dynamics.layout.names[: dynamics.channels],
+        embedding=None,
+        samples=1000,
+        spacing=0.5,
+        dated=False,
+        undetermined=(),
+        verdict=PASSED,
+        period=None,
+        notes=(),
+    )
+    pool = normal(4096, len(dynamics.centre)) if pool is None else pool
+    return Model(dynamics, pool, replace(provenance, **about), covariance)
+
+
+def relaxation(k=0.5, sensor_noise=0.0, **about):
+    """An Ornstein-Uhlenbeck level with mean 10, standard deviation 2 and rate `k`."""
+    velocity = Equations(["-k*(level - 10)"], {"k": k})
+    dynamics = dynamics_of(
+        velocity, (10,), (2,), names=("level",), diffusion=4 * k, sensor_noise=sensor_noise
+    )
+    nn.init.constant_(dynamics.log_rate, math.log(k))
+    return model_of(dynamics, **about)
