@@ -22,6 +22,7 @@ def stationary_density(
     diffusion: Any,
     scheme: str = "upwind",
     teleport: float | None = None,
+    source: Any = None,
 ) -> Tensor:
     """The long-run mass of each cell under `dX = v(X) dt + sqrt(2 D) dW`, in the grid's shape.
 
@@ -32,8 +33,13 @@ def stationary_density(
     scheme: "upwind", of first order, or "central", of second.
     teleport: the rate of restarts in a random cell, which makes the steady state unique. The
         default is 1e-12 of the rate at which mass crosses the grid.
+    source: masses that say where restarts land, evenly by default. Basins that exchange mass more
+        slowly than `teleport` keep the weights that it gives them.
     """
-    return steady_state(*_chain(grid, velocity, diffusion, scheme), teleport).view(grid.shape)
+    if source is not None:
+        source = _checked_masses(grid, source, "source").detach()
+    mesh, rates = _chain(grid, velocity, diffusion, scheme)
+    return steady_state(mesh, rates, teleport, source).view(grid.shape)
 
 
 def generator(grid: Mesh, velocity: Field, diffusion: Any, scheme: str = "upwind") -> Tensor:
@@ -57,18 +63,14 @@ def evolve_density(
 
     They are never negative and keep their sum. They come in the kind of `mass`, with no gradient.
     """
-    start, times = as_tensor(mass, grid.centres.device), as_tensor(times)
-    if start.shape not in (grid.shape, (grid.size,)):
-        raise InputError(f"mass must have the grid's shape {grid.shape}, not {tuple(start.shape)}.")
+    start, times = _checked_masses(grid, mass, "mass"), as_tensor(times)
     total = start.sum()
-    if not (start.min() >= 0 and 0 < total < torch.inf):
-        raise InputError("mass must be finite, nowhere negative and somewhere positive.")
     if times.ndim != 1 or not len(times) or not (times.isfinite() & (times >= 0)).all():
         raise InputError(
             f"times must be a list of finite times from zero on, not {times.tolist()}."
         )
     rising, order = times.unique(return_inverse=True)
-    masses = evolve(*_chain(grid, velocity, diffusion, scheme), start.flatten() / total, rising)
+    masses = evolve(*_chain(grid, velocity, diffusion, scheme), start / total, rising)
     return in_kind(total * torch.stack(list(masses))[order].view(-1, *grid.shape), mass)
 
 
@@ -90,6 +92,18 @@ def _chain(grid: Mesh, velocity: Field, diffusion: Any, scheme: str) -> tuple[Me
         where = mesh.faces[speed.detach().abs().nan_to_num(torch.inf).argmax()].tolist()
         raise InputError(f"velocity is not finite at {where}. Narrow the bounds or mend the field.")
     return mesh, edge_rates(mesh, speed, diffusion, scheme)
+
+
+def _checked_masses(grid: Mesh, values: Any, name: str) -> Tensor:
+    """`values` as flat masses (N,) on the grid's device."""
+    masses = as_tensor(values, grid.centres.device)
+    if masses.shape not in (grid.shape, (grid.size,)):
+        raise InputError(
+            f"{name} must have the grid's shape {grid.shape}, not {tuple(masses.shape)}."
+        )
+    if not (masses.min() >= 0 and 0 < masses.sum() < torch.inf):
+        raise InputError(f"{name} must be finite, nowhere negative and somewhere positive.")
+    return masses.flatten()
 
 
 def _check_diffusion(matrices: Tensor) -> None:

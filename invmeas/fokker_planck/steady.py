@@ -1,7 +1,8 @@
 """The steady state of a chain on a mesh, and how it responds to a change in the rates.
 
-With generator K and teleport rate g, the masses solve `(g I - K) mass = c 1`, where c is whatever
-makes them sum to one. What leaves by an exit returns through the same uniform source.
+With generator K and teleport rate g, the masses solve `(g I - K) mass = c source`, where c is
+whatever makes them sum to one. The source is uniform unless one is given, and what leaves by an
+exit returns through it too.
 """
 
 import math
@@ -21,7 +22,9 @@ TELEPORT_SHARE = 1e-12  # the default teleport, over the rate of crossing the me
 class SteadyState:
     """The stationary `mass` (N,) for `rates` (2, E), with the factors kept for its derivatives."""
 
-    def __init__(self, mesh: Mesh, rates: Tensor, teleport: float | None = None) -> None:
+    def __init__(
+        self, mesh: Mesh, rates: Tensor, teleport: float | None = None, source: Tensor | None = None
+    ) -> None:
         rates = rates.detach()
         if not (rates.sum().isfinite() and (rates.numel() == 0 or rates.min() >= 0)):
             raise SolveError(
@@ -33,7 +36,7 @@ class SteadyState:
         leak = rates.new_full((mesh.size,), self.teleport)
         leak.index_add_(0, mesh.edges[0, mesh.exits], rates[0, mesh.exits])
         self._factors = Factors(mesh.plan, rates.index_fill(1, mesh.exits, 0), leak)
-        occupancy = self._factors.solve_ones()
+        occupancy = self._factors.solve_ones() if source is None else self._factors.solve(source)
         self.mass = occupancy / occupancy.sum()
         if not self.mass.min() >= 0:
             raise SolveError(f"The steady state has a mass of {self.mass.min():.3g}.")
@@ -75,17 +78,21 @@ class SteadyState:
 
 class _SteadyStateFunction(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rates: Tensor, mesh: Mesh, teleport: float | None) -> Tensor:
-        ctx.state = SteadyState(mesh, rates, teleport)
+    def forward(
+        ctx: Any, rates: Tensor, mesh: Mesh, teleport: float | None, source: Tensor | None
+    ) -> Tensor:
+        ctx.state = SteadyState(mesh, rates, teleport, source)
         return ctx.state.mass.clone()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.state.rate_gradient(gradient), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return ctx.state.rate_gradient(gradient), None, None, None
 
 
-def steady_state(mesh: Mesh, rates: Tensor, teleport: float | None = None) -> Tensor:
+def steady_state(
+    mesh: Mesh, rates: Tensor, teleport: float | None = None, source: Tensor | None = None
+) -> Tensor:
     """The stationary masses (N,), differentiable in `rates` (2, E) by one adjoint solve."""
     if rates.shape != mesh.edges.shape:
         raise InputError(
@@ -93,7 +100,7 @@ def steady_state(mesh: Mesh, rates: Tensor, teleport: float | None = None) -> Te
         )
     if teleport is not None and not 0 < teleport < math.inf:
         raise InputError(f"teleport must be a positive rate or None, not {teleport}.")
-    return _SteadyStateFunction.apply(rates.double(), mesh, teleport)
+    return _SteadyStateFunction.apply(rates.double(), mesh, teleport, source)
 
 
 def _default_teleport(mesh: Mesh, rates: Tensor) -> float:

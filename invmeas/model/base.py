@@ -15,8 +15,9 @@ from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid
 from invmeas.model import checkpoint
 from invmeas.model.doubts import CLOCK_DOUBTS
-from invmeas.model.equations import written
+from invmeas.model.equations import pooled_parameters, written
 from invmeas.model.forecast import Forecast, forecast
+from invmeas.model.times import as_elapsed
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
@@ -66,6 +67,11 @@ class Fitted(ABC):
         return float(np.mean(periods)) if periods and not self.undetermined & CLOCK_DOUBTS else None
 
     @property
+    def parameters(self) -> dict[str, float]:
+        """The fitted values of an `Equations` velocity's parameters; empty for any other."""
+        return {name: float(value) for name, (value, _) in pooled_parameters(self.members).items()}
+
+    @property
     def diffusion(self) -> np.ndarray:
         """D as (d, d). Where it depends on the state, its mean over the stationary measure."""
         states = self.members[0].dynamics.restore(self.members[0].pool)
@@ -81,12 +87,12 @@ class Fitted(ABC):
         """v at states (..., d). It is differentiable in a tensor."""
         points = self._states(x)
         fields = torch.stack([member.field(points) for member in self.members])
-        return _answer(fields.mean(0).reshape(np.shape(x)), x)
+        return answer(fields.mean(0).reshape(np.shape(x)), x)
 
     def diffusion_at(self, x: Any) -> Any:
         """D at states (n, d), as (n, d, d)."""
         points = self._states(x)
-        return _answer(torch.stack([m.spreading(points) for m in self.members]).mean(0), x)
+        return answer(torch.stack([m.spreading(points) for m in self.members]).mean(0), x)
 
     def density(self, grid: Grid | None = None) -> Density:
         """The Fokker-Planck steady state, on `grid` or on a box around the data."""
@@ -95,6 +101,8 @@ class Fitted(ABC):
                 f"a grid ends at 3 coordinates, and this model has {len(self.names)}: histogram "
                 "model.sample(n) instead"
             )
+        if grid is not None and not (isinstance(grid, Grid) and grid.dimension == len(self.names)):
+            raise InputError(f"grid must be a Grid over {', '.join(self.names)}, not {grid!r}")
         dynamics = self.members[0].dynamics
         bounds = dynamics.restore(as_tensor(dynamics.layout.bounds, dynamics.centre.device).T).T
         grid = grid or Grid(bounds, [CELLS[len(bounds)]] * len(bounds))
@@ -115,22 +123,16 @@ class Fitted(ABC):
 
         They are states, without the sensor's noise. An ensemble shares the paths among its members.
         """
-        points, stamps = self._states(start), as_tensor(times).cpu()
-        if (
-            stamps.ndim != 1
-            or not len(stamps)
-            or not stamps.isfinite().all()
-            or (stamps.diff() < 0).any()
-        ):
-            raise InputError("times must be a list of finite numbers that never decrease")
-        if not points.isfinite().all():
-            raise InputError("start holds a value that is not finite")
+        points = self._states(start)
+        stamps = as_tensor(as_elapsed(times, self.members[0].provenance.dated))
+        if not len(points) or not points.isfinite().all():
+            raise InputError("start must hold at least one state, and only finite values")
         generator = _generator(seed) if noise else None
         shares = zip(self.members, points.tensor_split(len(self.members)), strict=True)
         paths = torch.cat(
             [m.paths(share, stamps, generator) for m, share in shares if len(share)], 1
         )
-        return _answer(paths.reshape(len(stamps), *np.shape(start)), start)
+        return answer(paths.reshape(len(stamps), *np.shape(start)), start)
 
     def forecast(self, history: Any, leads: Any, times: Any = None, *, seed: int = 0) -> Forecast:
         """The distribution of the observations `leads` after the end of `history`.
@@ -170,7 +172,7 @@ class Fitted(ABC):
         return points.reshape(-1, dimension)
 
 
-def _answer(result: Tensor, given: Any) -> Any:
+def answer(result: Tensor, given: Any) -> Any:
     """In the kind of `given`, and for a tensor in its precision, as ODE solvers expect."""
     floating = isinstance(given, Tensor) and given.is_floating_point()
     return in_kind(result.to(given.dtype) if floating else result, given)

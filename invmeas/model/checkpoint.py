@@ -3,9 +3,11 @@
 import io
 import os
 import secrets
+import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from invmeas.errors import InputError
@@ -17,8 +19,8 @@ VERSION = 1
 
 def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
     """Replace `path` in one step, so that a crash at any moment leaves a whole file there."""
-    path, buffer = Path(path), io.BytesIO()
-    torch.save({"format": FORMAT, "version": VERSION, **contents}, buffer)
+    path, buffer = Path(path).expanduser(), io.BytesIO()
+    torch.save({"format": FORMAT, "version": VERSION, **_plain(contents)}, buffer)
     sibling = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with sibling.open("xb") as file:
@@ -36,6 +38,9 @@ def read(path: Path) -> dict[str, Any]:
     """The contents of one checkpoint. Nothing in the file can run."""
     data = io.BytesIO(path.read_bytes())
     try:
+        if zipfile.ZipFile(data).testzip():  # PyTorch writes checksums, but reads past wrong ones
+            raise zipfile.BadZipFile
+        data.seek(0)
         contents = torch.load(data, map_location="cpu", weights_only=True)
     except Exception:  # the unpickler raises almost anything on a damaged file
         raise InputError(f"{path} is truncated, damaged or not an invmeas checkpoint") from None
@@ -60,3 +65,14 @@ def find(path: str | os.PathLike[str]) -> list[Path]:
     raise InputError(
         f"there is no checkpoint at {path}: give a {NAME}, or a run's or sweep's folder"
     )
+
+
+def _plain(value: Any) -> Any:
+    """`value` with Python's own numbers and strings for NumPy's, which a safe load refuses."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    return value

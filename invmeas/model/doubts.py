@@ -3,8 +3,8 @@
 DOUBTS = {
     "time_scale": (
         "The time scale is undetermined: the same motion at any speed has this distribution, so "
-        "the model runs on a clock of its own. Timestamps close enough to be correlated, or a known "
-        "diffusion, would settle it."
+        "the model runs on a clock of its own. Timestamps close enough to be correlated, or a "
+        "known diffusion, would settle it."
     ),
     "direction": (
         "The direction is undetermined: the motion played backwards has the same distribution. "

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from invmeas.arrays import in_kind
+from invmeas.data.series import counted
 from invmeas.errors import InputError
-from invmeas.model.base import Fitted
+from invmeas.model.base import Fitted, answer
 from invmeas.model.model import Model
 
 
@@ -33,7 +33,7 @@ class Ensemble(Fitted):
             raise InputError("a spread needs at least two members")
         points = self._states(x)
         fields = torch.stack([member.field(points) for member in self.members])
-        return in_kind(fields.std(0).reshape(np.shape(x)), x)
+        return answer(fields.std(0).reshape(np.shape(x)), x)
 
     def velocity_interval(self, x: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Bounds that hold the true v at states (..., d) with probability `level`.
@@ -51,6 +51,10 @@ class Ensemble(Fitted):
 
     def summary(self) -> str:
         failed = sum(not member.verified for member in self.members)
-        verdict = f"FAILED: {failed} do not" if failed else "All"
-        first = f"{verdict} of the ensemble's {len(self.members)} members simulate like the data."
+        first = f"Every member of this ensemble of {len(self.members)} simulates like the data."
+        if failed:
+            first = (
+                f"FAILED: in this ensemble of {len(self.members)}, {counted(failed, 'member')} "
+                "did not finish or did not simulate like the data."
+            )
         return "\n".join([first, *self.notes, "The first member:", self.members[0].summary()])

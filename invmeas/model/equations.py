@@ -24,13 +24,15 @@ def written(members: Sequence["Model"], own_clock: bool) -> str:
     dynamics = members[0].dynamics
     velocity, names = dynamics.velocity, dynamics.layout.names
     sides, lines = dict(dynamics.known), []
-    if all(isinstance(member.dynamics.velocity, Polynomial) for member in members):
+    if len({_form(member) for member in members}) > 1:
+        raise InputError("these members' velocities differ in form: ask each for its equations")
+    if isinstance(velocity, Polynomial):
         origin = _origin(dynamics.centre.cpu(), dynamics.scale.cpu())
         terms = zip(*(polynomial_terms(member, origin) for member in members), strict=True)
         sides |= dict(zip(dynamics.learned, (_sum(_pooled(t)) for t in terms), strict=True))
     elif isinstance(velocity, Equations):
         sides |= dict(zip(dynamics.learned, velocity.texts, strict=True))
-        values = _pooled([parameter_values(member) for member in members])
+        values = pooled_parameters(members)
         lines = [f"{name} = {_number(*estimate)}" for name, estimate in values.items()]
     else:
         raise InputError(
@@ -38,9 +40,14 @@ def written(members: Sequence["Model"], own_clock: bool) -> str:
         )
     clock = "s" if own_clock else "t"
     lines = [f"d {names[axis]}/d{clock} = {sides[axis]}" for axis in sorted(sides)] + lines
-    return "\n".join(
-        lines + ["s is the model's own clock: the data do not fix its rate."] * own_clock
-    )
+    if own_clock:
+        lines.append("s is the model's own clock: the data do not fix its rate.")
+    return "\n".join(lines)
+
+
+def pooled_parameters(members: Sequence["Model"]) -> Estimates:
+    """The named parameters of the members that have any."""
+    return _pooled([values for member in members if (values := parameter_values(member))])
 
 
 def parameter_values(model: "Model") -> Estimates:
@@ -82,6 +89,13 @@ def polynomial_terms(model: "Model", origin: Tensor) -> list[Estimates]:
             {name: e for name, e, s in zip(labels, estimates, shown, strict=True) if s}
         )
     return components
+
+
+def _form(model: "Model") -> tuple[object, ...]:
+    """What members must share for their formulas to be pooled. A polynomial's degree may differ."""
+    velocity = model.dynamics.velocity
+    texts = velocity.texts if isinstance(velocity, Equations) else []
+    return type(velocity), *texts, *sorted(model.dynamics.known.items())
 
 
 def _covariance(model: "Model") -> Tensor:

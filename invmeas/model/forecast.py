@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from invmeas.arrays import as_tensor, in_kind
 from invmeas.data import Series, as_records
 from invmeas.errors import InputError
 from invmeas.model.filtering import predict
+from invmeas.model.times import as_dates, as_leads
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
 
 LONGEST = 200_000  # rows of history
-DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +47,7 @@ def forecast(
 ) -> Forecast:
     about = members[0].provenance
     values, times, dated = _record(members[0], history, times)
-    ahead = np.atleast_1d(np.asarray(leads))
-    if ahead.dtype.kind == "m" or (ahead.size and isinstance(ahead.flat[0], timedelta)):
-        if not about.dated:
-            raise InputError("leads are durations, but the model was fitted to plain numbers")
-        ahead = ahead.astype("timedelta64[us]") / DAY
-    ahead = ahead.astype(float)
-    if ahead.ndim != 1 or not ahead.size or not (np.isfinite(ahead) & (ahead >= 0)).all():
-        raise InputError(f"leads must be a list of finite times from zero on, not {leads!r}")
-    end = times[-1]
+    ahead, end = as_leads(leads, about.dated), times[-1]
     if about.embedding and about.spacing:
         # The older coordinates of the coming states are samples that the history already holds.
         coming = np.arange(1, min(about.embedding.window, ahead.max()) / about.spacing + 0.5)
@@ -65,9 +56,7 @@ def forecast(
         values = about.embedding.apply(values, times)
     rising, order = np.unique(ahead, return_inverse=True)
     paths = [predict(m, values, times - end, rising, len(members), generator) for m in members]
-    stamps = end + ahead
-    if dated:
-        stamps = np.datetime64(0, "us") + np.round(stamps * 86_400e6).astype("timedelta64[us]")
+    stamps = as_dates(end + ahead) if dated else end + ahead
     return Forecast(ahead, stamps, about.channels, in_kind(torch.cat(paths, 1)[order], history))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
+from invmeas.data.series import counted
 from invmeas.errors import InputError
 from invmeas.model import checkpoint
 from invmeas.model.ensemble import Ensemble
@@ -23,7 +24,8 @@ def load(path: str | os.PathLike[str], *, velocity: nn.Module | None = None) -> 
     if len(runs) == len(members) == 1:
         return members[0]
     left_out = len(runs) - len(sound or runs)
-    return Ensemble(members, [f"Left out {left_out} unfinished or failed runs."] * bool(left_out))
+    notes = [f"Left out {counted(left_out, 'unfinished or failed run')}."] if left_out else []
+    return Ensemble(members, notes)
 
 
 def _members(file: Path, velocity: nn.Module | None) -> list[Model]:
@@ -33,5 +35,5 @@ def _members(file: Path, velocity: nn.Module | None) -> list[Model]:
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        cause = "does not match the velocity handed back" if velocity else "is damaged"
+        cause = "is damaged" if velocity is None else "does not match the velocity handed back"
         raise InputError(f"{file} {cause}: {error}") from None

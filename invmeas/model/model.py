@@ -13,12 +13,12 @@ from invmeas.fokker_planck import Grid, stationary_density
 from invmeas.losses.density import diffusion_on
 from invmeas.model.base import Fitted
 from invmeas.model.doubts import CLOCK_DOUBTS, DOUBTS
-from invmeas.model.equations import parameter_values
 from invmeas.model.provenance import Provenance
 from invmeas.sde import advance, integrate
 from invmeas.velocity import Dynamics
 
 MOST_STEPS = 10**8  # of one simulation
+RESTARTS = 1e-3  # of a density's chain, in the model's unit of time: far slower than a basin mixes
 
 
 class Model(Fitted):
@@ -38,28 +38,32 @@ class Model(Fitted):
     def members(self) -> Sequence["Model"]:
         return [self]
 
-    @property
-    def parameters(self) -> dict[str, float]:
-        """The fitted values of an `Equations` velocity's parameters."""
-        return {name: value for name, (value, _) in parameter_values(self).items()}
-
     @cached_property
     def step(self) -> float:
         """The integrator's step."""
         return self.dynamics.time_step(self.pool[:1000])
 
     def field(self, points: Tensor) -> Tensor:
+        """v (n, d) at points (n, d), both in the user's units."""
         return self.dynamics.drift(self.dynamics.standardise(points)) * self.dynamics.scale
 
     def spreading(self, points: Tensor) -> Tensor:
+        """D (n, d, d) at points (n, d), both in the user's units."""
         dynamics = self.dynamics
         matrices = dynamics.diffusion_at(dynamics.standardise(points))
         return (matrices * dynamics.scale.outer(dynamics.scale)).expand(len(points), -1, -1)
 
     def steady_masses(self, grid: Grid) -> Tensor:
+        """The steady state with rare restarts in the pool, which keep unlinked basins' weights."""
         dynamics = self.dynamics
         cells = Grid(dynamics.standardise(grid.bounds.to(self.pool).T).T, grid.shape)
-        return stationary_density(cells, dynamics.drift, diffusion_on(dynamics), "central")
+        teleport, source = (
+            RESTARTS * float(dynamics.rate),
+            grid.histogram(dynamics.restore(self.pool)),
+        )
+        return stationary_density(
+            cells, dynamics.drift, diffusion_on(dynamics), "central", teleport, source
+        )
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         """States from the pool, each run on for its own random time so that no two are alike."""
@@ -76,6 +80,7 @@ class Model(Fitted):
         return dynamics.restore(torch.cat(states))
 
     def paths(self, start: Tensor, times: Tensor, generator: torch.Generator | None) -> Tensor:
+        """(len(times), n, d) from `start` (n, d). Without a generator there is no noise."""
         dynamics, span = self.dynamics, float(times[-1] - times[0])
         if span > MOST_STEPS * self.step:
             raise InputError(

@@ -23,9 +23,11 @@ class Verdict:
         return self.excess <= 1
 
     def __str__(self) -> str:
-        gaps = f"quantiles differ by {self.distribution_gap:.3f} sd (limit {self.distribution_limit:.2f})"
+        gaps = f"quantiles differ by {self.distribution_gap:.3f} sd"
+        gaps += f" (limit {self.distribution_limit:.2f})"
         if self.correlation_gap is not None:
-            gaps += f", autocorrelations by {self.correlation_gap:.3f} (limit {self.correlation_limit:.2f})"
+            gaps += f", autocorrelations by {self.correlation_gap:.3f}"
+            gaps += f" (limit {self.correlation_limit:.2f})"
         if self.passed:
             return f"The model simulates like the data: {gaps}."
         return f"FAILED: the model does not simulate like the data: {gaps}."

@@ -42,10 +42,15 @@ class Formulas:
     def __init__(
         self, texts: Sequence[str], columns: Sequence[str], parameters: Collection[str] = ()
     ) -> None:
+        self.arguments = list(texts), list(columns), list(parameters)
         self.axes = coordinate_names(columns)
         if clashes := sorted(self.axes.keys() & parameters):
             raise InputError(f"{clashes[0]!r} names both a coordinate and a parameter")
         self.evaluators = [parse(text, [*self.axes, *parameters]) for text in texts]
+
+    def __reduce__(self) -> tuple[type, tuple[list[str], ...]]:
+        """Closures do not pickle, so a copy sent to another process parses the texts again."""
+        return Formulas, self.arguments
 
     def __call__(self, points: Tensor, parameters: Values | None = None) -> Tensor:
         """The formulas at points (n, d), as (n, len(texts))."""

@@ -2,6 +2,7 @@
 
 import math
 from itertools import combinations_with_replacement
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -17,9 +18,7 @@ class Monomials(nn.Module):
     """All monomials up to a degree, lowest first. Each is an earlier one times a coordinate."""
 
     powers: Tensor  # (terms, d)
-    derivative: (
-        Tensor  # (d, terms, terms): d monomial[j] / d x[a] = derivative[a, :, j] . monomials
-    )
+    derivative: Tensor  # (d, terms, terms): d monomial[j] / d x[a] is [a, :, j] . monomials
 
     def __init__(self, dimension: int, degree: int) -> None:
         super().__init__()
@@ -63,9 +62,9 @@ class Polynomial(Velocity):
 
     def __init__(self, degree: int = 3) -> None:
         super().__init__()
-        if not isinstance(degree, int) or degree < 1:
+        if not isinstance(degree, Integral) or degree < 1:
             raise InputError(f"a polynomial's degree is a whole number from 1, not {degree!r}")
-        self.degree = degree
+        self.degree = int(degree)
 
     def options(self) -> dict[str, Any]:
         return {"degree": self.degree}

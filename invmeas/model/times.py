@@ -1,0 +1,52 @@
+"""Users' times and durations as numbers on a model's clock, which for dated data counts days."""
+
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from invmeas.data.clock import as_times
+from invmeas.errors import InputError
+
+DAY = np.timedelta64(1, "D")
+
+
+def as_elapsed(times: Any, dated: bool) -> np.ndarray:
+    """The time since the first of `times`, which are numbers, durations or dates."""
+    numbers, dates = _numbers(times, "times", dated)
+    if dates and not dated:
+        raise InputError("times are dates, but the model was fitted to plain numbers")
+    if not np.ndim(times):
+        raise InputError(f"times lists the moments wanted, the start first: try [0, {times}]")
+    if (np.diff(numbers) < 0).any():
+        raise InputError("times must never decrease")
+    return numbers - numbers[0]
+
+
+def as_leads(leads: Any, dated: bool) -> np.ndarray:
+    """Times ahead, from numbers or durations."""
+    numbers, dates = _numbers(leads, "leads", dated)
+    if dates or (numbers < 0).any():
+        raise InputError(f"leads count on from the end of the history, from zero; found {leads!r}")
+    return numbers
+
+
+def as_dates(days: np.ndarray) -> np.ndarray:
+    """Days since 1970-01-01 as dates."""
+    return np.datetime64(0, "us") + np.round(days * 86_400e6).astype("timedelta64[us]")
+
+
+def _numbers(given: Any, name: str, dated: bool) -> tuple[np.ndarray, bool]:
+    """One or more finite numbers, and whether they were dates."""
+    array = np.atleast_1d(given.detach().cpu() if isinstance(given, Tensor) else given)
+    if array.ndim != 1 or not array.size:
+        raise InputError(f"{name} must be a list of one or more times; found shape {array.shape}")
+    if array.dtype.kind == "m" or isinstance(array[0], timedelta):
+        if not dated:
+            raise InputError(f"{name} are durations, but the model was fitted to plain numbers")
+        array = array.astype("timedelta64[us]") / DAY
+    numbers, dates = as_times(array)
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name} must be finite; found {given!r}")
+    return numbers, dates

@@ -1,0 +1,82 @@
+import pytest
+import torch
+from planted import dynamics_of, normal
+
+from invmeas import Equations, InputError
+from invmeas.losses import Regression
+from invmeas.training.optimizers import MOST_PARAMETERS, OPTIMIZERS, choose_optimizer
+from invmeas.velocity import flatten
+
+TRUTH = {"a": 1.3, "b": 0.7, "c": -0.4}
+
+
+class Planted:
+    """Least squares that is nonlinear in its parameters, and zero at `TRUTH`."""
+
+    def __init__(self):
+        formulas = ["sin(a*x) + c*y", "exp(b*y) * a"]
+        points = normal(60, 2) / 2
+        target = dynamics_of(Equations(formulas, TRUTH)).drift(points).detach()
+        self.dynamics = dynamics_of(Equations(formulas, dict.fromkeys(TRUTH, 1.0)), diffusion=1.0)
+        self.objective = Regression(self.dynamics, None, points, target)
+        self.curvature = self.objective.curvature
+
+    def value(self):
+        return float(self.objective.loss().detach())
+
+    def closure(self):
+        self.dynamics.zero_grad()
+        loss = self.objective.loss()
+        loss.backward()
+        return loss.detach()
+
+    def found(self):
+        return {name: value.item() for name, value in self.dynamics.velocity.values().items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "rounds", "tolerance"),
+    [("gauss_newton", 5, 1e-4), ("lbfgs", 2, 1e-4), ("cg", 3, 1e-4), ("adam", 25, 1e-2)],
+)
+def test_each_finds_planted_parameters(name, rounds, tolerance):
+    problem = Planted()
+    optimizer = OPTIMIZERS[name](problem)
+    for _ in range(rounds):
+        optimizer.step(problem.closure)
+    assert problem.found() == pytest.approx(TRUTH, abs=tolerance)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_held_parameters_stay(name):
+    problem = Planted()
+    problem.dynamics.velocity.requires_grad_(False)
+    problem.objective.loss = lambda: (flatten(problem.dynamics) - 3).square().sum() / 2
+    problem.curvature = lambda: torch.eye(4, dtype=torch.float64)
+    OPTIMIZERS[name](problem).step(problem.closure)
+    assert problem.found() == dict.fromkeys(TRUTH, 1.0)
+    assert problem.dynamics.log_rate > 0.1
+
+
+@pytest.mark.parametrize("name", ["gauss_newton", "cg"])
+def test_a_step_that_finds_nothing_lower_is_taken_back(name):
+    problem = Planted()
+    problem.value = lambda: torch.inf
+    OPTIMIZERS[name](problem).step(problem.closure)
+    assert problem.found() == dict.fromkeys(TRUTH, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "has_curvature", "cause"),
+    [(10, False, "Wasserstein"), (None, True, "on faces"), (MOST_PARAMETERS + 1, True, "at most")],
+)
+def test_where_gauss_newton_does_not_suit(parameters, has_curvature, cause):
+    assert choose_optimizer(None, parameters, has_curvature) == "lbfgs"
+    assert choose_optimizer("adam", parameters, has_curvature) == "adam"
+    with pytest.raises(InputError, match=f"{cause}.*choose lbfgs"):
+        choose_optimizer("gauss_newton", parameters, has_curvature)
+
+
+def test_gauss_newton_is_the_default_and_unknown_names_list_the_rest():
+    assert choose_optimizer(None, MOST_PARAMETERS, True) == "gauss_newton"
+    with pytest.raises(InputError, match=r"'sgd'.*lbfgs"):
+        choose_optimizer("sgd", 10, True)
