@@ -1,6 +1,7 @@
 """The fitted result: simulate, forecast, ensembles, checkpoints. No Lightning."""
 
-from invmeas.model.base import Density, Fitted
+from invmeas.model.base import Fitted
+from invmeas.model.density import Density
 from invmeas.model.doubts import DOUBTS
 from invmeas.model.ensemble import Ensemble
 from invmeas.model.forecast import Forecast

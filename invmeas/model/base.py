@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from invmeas.arrays import as_tensor, in_kind
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid
 from invmeas.model import checkpoint
+from invmeas.model.density import Density, steady_masses
 from invmeas.model.doubts import CLOCK_DOUBTS
 from invmeas.model.equations import pooled_parameters, written
 from invmeas.model.forecast import Forecast, forecast
@@ -23,14 +23,6 @@ if TYPE_CHECKING:
     from invmeas.model.model import Model
 
 CELLS = {1: 1000, 2: 200, 3: 36}  # along each axis of a density's default grid
-
-
-@dataclass(frozen=True, eq=False)
-class Density:
-    """Cell masses that sum to one, in the shape of their grid."""
-
-    mass: np.ndarray
-    grid: Grid
 
 
 class Fitted(ABC):
@@ -106,7 +98,7 @@ class Fitted(ABC):
         dynamics = self.members[0].dynamics
         bounds = dynamics.restore(as_tensor(dynamics.layout.bounds, dynamics.centre.device).T).T
         grid = grid or Grid(bounds, [CELLS[len(bounds)]] * len(bounds))
-        masses = torch.stack([member.steady_masses(grid) for member in self.members])
+        masses = torch.stack([steady_masses(m.dynamics, m.pool, grid) for m in self.members])
         return Density(masses.mean(0).cpu().numpy(), grid)
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:

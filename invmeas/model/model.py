@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from invmeas.errors import InputError
-from invmeas.fokker_planck import Grid, stationary_density
-from invmeas.losses.density import diffusion_on
 from invmeas.model.base import Fitted
 from invmeas.model.doubts import CLOCK_DOUBTS, DOUBTS
 from invmeas.model.provenance import Provenance
@@ -18,7 +16,6 @@ from invmeas.sde import advance, integrate
 from invmeas.velocity import Dynamics
 
 MOST_STEPS = 10**8  # of one simulation
-RESTARTS = 1e-3  # of a density's chain, in the model's unit of time: far slower than a basin mixes
 
 
 class Model(Fitted):
@@ -52,18 +49,6 @@ class Model(Fitted):
         dynamics = self.dynamics
         matrices = dynamics.diffusion_at(dynamics.standardise(points))
         return (matrices * dynamics.scale.outer(dynamics.scale)).expand(len(points), -1, -1)
-
-    def steady_masses(self, grid: Grid) -> Tensor:
-        """The steady state with rare restarts in the pool, which keep unlinked basins' weights."""
-        dynamics = self.dynamics
-        cells = Grid(dynamics.standardise(grid.bounds.to(self.pool).T).T, grid.shape)
-        teleport, source = (
-            RESTARTS * float(dynamics.rate),
-            grid.histogram(dynamics.restore(self.pool)),
-        )
-        return stationary_density(
-            cells, dynamics.drift, diffusion_on(dynamics), "central", teleport, source
-        )
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         """States from the pool, each run on for its own random time so that no two are alike."""

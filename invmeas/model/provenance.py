@@ -25,7 +25,7 @@ class Provenance:
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Provenance":
         embedding, verdict = state["embedding"], state["verdict"]
-        parts = {
+        parts: dict[str, Any] = {
             "embedding": embedding and Embedding(**embedding),
             "verdict": verdict and Verdict(**verdict),
         }

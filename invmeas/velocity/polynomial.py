@@ -2,9 +2,9 @@
 
 import math
 from itertools import combinations_with_replacement
-from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -62,7 +62,7 @@ class Polynomial(Velocity):
 
     def __init__(self, degree: int = 3) -> None:
         super().__init__()
-        if not isinstance(degree, Integral) or degree < 1:
+        if not isinstance(degree, int | np.integer) or degree < 1:
             raise InputError(f"a polynomial's degree is a whole number from 1, not {degree!r}")
         self.degree = int(degree)
 

@@ -15,6 +15,7 @@ from planted import (
     spiral,
 )
 from scipy import stats
+from scipy.linalg import solve_continuous_lyapunov
 
 from invmeas import Ensemble, Equations, Grid, InputError, Polynomial, stationary_density
 
@@ -131,6 +132,20 @@ class TestStationaryMeasure:
         density = model_of(spiral()).density(Grid([(-5, 5), (-5, 5)], (60, 50)))
         exact = (-density.grid.centres.square().sum(1) / 2).softmax(0).view(60, 50).numpy()
         assert np.abs(density.mass - exact).sum() < 0.01
+
+    def test_a_singular_diffusion_has_a_density(self):
+        forcing = np.outer([0.9, -0.3718], [0.9, -0.3718])
+        dynamics = dynamics_of(Equations(["-a*x - y", "x - a*y"], {"a": 0.5}), diffusion=forcing)
+        density = model_of(dynamics).density(Grid([(-5, 5), (-5, 5)], (100, 100)))
+        found = np.cov(density.grid.centres.T.numpy(), aweights=density.mass.ravel(), ddof=0)
+        # With no diffusion along an axis, upwinding adds |v| h / 2, and so 0.1 to each variance.
+        assert found == pytest.approx(solve_continuous_lyapunov(SPIRAL, -2 * forcing), abs=0.13)
+
+    def test_any_diffusion_that_depends_on_the_state_has_a_density(self):
+        dynamics = shaken(dynamics_of(Polynomial(1), (0, 0, 0), (1, 1, 1), diffusion="state"), 2.0)
+        assert model_of(dynamics).density(Grid([(-3, 3)] * 3, [6] * 3)).mass.sum() == pytest.approx(
+            1
+        )
 
     def test_basins_that_never_exchange_mass_keep_the_datas_weights(self):
         tilted = dynamics_of(

@@ -24,7 +24,7 @@ def test_without_noise_the_order_is_four():
     assert order([np.linalg.norm(end - exact) for end in ends]) == pytest.approx(4, abs=0.15)
 
 
-def test_with_constant_diffusion_the_weak_order_is_two():
+def test_with_constant_diffusion_the_weak_order_is_at_least_two():
     """Every sequence of kicks of plus or minus sqrt(3), or zero, so there is no sampling error.
 
     Weighted 1:4:1 they have a normal's first five moments, which is all that order two needs.
@@ -40,7 +40,7 @@ def test_with_constant_diffusion_the_weak_order_is_two():
     # For dX = tanh(X) dt + dW, X is a mixture of Brownian motions that drift at +1 and at -1.
     parts = [(1 + way * math.tanh(0.5)) / 2 * math.cos(0.5 + way * 0.4) for way in (1, -1)]
     exact = math.exp(-0.4 / 2) * sum(parts)
-    assert order([abs(moment(steps) - exact) for steps in (2, 4, 8)]) == pytest.approx(2, abs=0.15)
+    assert order([abs(moment(steps) - exact) for steps in (2, 4, 8)]) > 1.9
 
 
 def test_noise_that_depends_on_the_state_is_itos():
