@@ -11,7 +11,9 @@ from invmeas.data.series import Array, Series, counted, sampling, thin
 from invmeas.errors import InputError
 
 _MOST_DELAYS = 8
-_LAG_FACTORS = (1, 4 / 3, 2)  # of a quarter period, which opens a cycle widest; best first
+# Of a quarter period, which opens a cycle widest; best first. Half a period would fold it into
+# hairpins, which analogues do not mind but no smooth velocity can follow.
+_LAG_FACTORS = (1, 4 / 3, 5 / 3)
 _LIBRARY, _QUERIES = 10_000, 600  # samples, which bound the cost
 
 

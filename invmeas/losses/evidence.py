@@ -67,6 +67,11 @@ class Evidence:
         return not math.isnan(self.displacement(1))
 
     @cached_property
+    def spacing(self) -> float:
+        """The usual time between two rows."""
+        return float(self.pairs(1, 1000)[2].median())
+
+    @cached_property
     def memory(self) -> int:
         """The rows over which the fastest motion plays out: a fifth of a sinusoid's period.
 

@@ -10,8 +10,11 @@ from invmeas.sde import advance, normal_like, steps_for
 from invmeas.velocity import Dynamics, flatten
 
 WINDOW = 8  # gaps in a window
-TAILS = 8.0  # degrees of freedom of the innovations' Student law
+# Degrees of freedom of the innovations' Student law. In a full state, a wild innovation is a path
+# that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
+TAILS, DELAY_TAILS = 8.0, 40.0
 MOST_STEPS = 240
+WIDEST = 0.12  # the variance that forcing may add within a gap, if the sampling leaves a choice
 
 
 class Transitions(Objective):
@@ -44,6 +47,9 @@ class Transitions(Objective):
         super().__init__(dynamics, evidence)
         self.debias, self.probes = debias and not evidence.delayed, evidence.draw(1000)
         stride = max(1, round((evidence.delayed and delay_lead or lead) * evidence.memory))
+        if delay_lead or not evidence.delayed:
+            spread = forcing_within(dynamics, self.probes, evidence.spacing).max()
+            stride = max(1, int(min(stride, WIDEST / (float(spread.detach()) + 1e-300))))
         while not len(windows := Windows.cut(evidence, stride, WINDOW, budget // WINDOW)):
             stride //= 2
         # Long gaps, many coordinates and wide networks each cost more, and so get fewer windows.
@@ -53,7 +59,8 @@ class Transitions(Objective):
         # A flexible velocity's error is its own rather than the forcing's, and each offset shows more.
         worth = len(evidence.states) / (stride * self.windows.gaps.numel())
         self.weight = 1.0 if dynamics.velocity.flexible else min(1.0, worth)
-        self.consistency = _consistency(evidence.dimension)
+        self.tails = DELAY_TAILS if evidence.delayed else TAILS
+        self.consistency = _consistency(evidence.dimension, self.tails)
         self.bias = torch.zeros_like(flatten(dynamics).detach())
 
     @staticmethod
@@ -123,13 +130,15 @@ class Transitions(Objective):
 
     def _misfit(self, windows: Windows, flow: Flow) -> Tensor:
         filtered = self._filter(windows, flow)
-        surprise = (TAILS + self.evidence.dimension) * (_distances(filtered) / TAILS).log1p()
+        surprise = (self.tails + self.evidence.dimension) * (
+            _distances(filtered) / self.tails
+        ).log1p()
         terms = self.consistency * surprise + filtered.covariances.slogdet().logabsdet
         return self.weight * terms[windows.gaps > 0].sum() / 2
 
     def _whitening(self, windows: Windows, filtered: Filtered) -> Tensor:
         """Matrices (W, L, d, d) that make the innovations standard, and discount the outlying."""
-        trust = (TAILS + self.evidence.dimension) / (TAILS + _distances(filtered))
+        trust = (self.tails + self.evidence.dimension) / (self.tails + _distances(filtered))
         scale = ((windows.gaps > 0) * trust.clamp(max=1)).sqrt()
         root = torch.linalg.cholesky_ex(filtered.precisions).L.mT.nan_to_num(0, 0, 0)
         return scale[..., None, None] * root
@@ -157,7 +166,7 @@ class Transitions(Objective):
         return [Windows(half, gaps) for half in torch.stack(observed, 1).chunk(2)]
 
 
-def forcing_within(dynamics: Dynamics, points: Tensor, gap: Tensor) -> Tensor:
+def forcing_within(dynamics: Dynamics, points: Tensor, gap: Tensor | float) -> Tensor:
     """The variance (d,) that diffusion alone adds to each coordinate within `gap`."""
     levels = dynamics.diffusion_at(points).diagonal(dim1=-2, dim2=-1)
     return 2 * gap * levels.reshape(-1, points.shape[1]).mean(0)
@@ -169,8 +178,8 @@ def _distances(filtered: Filtered) -> Tensor:
     return (innovations * (filtered.precisions @ innovations[..., None])[..., 0]).sum(-1)
 
 
-def _consistency(dimension: int) -> float:
+def _consistency(dimension: int, tails: float) -> float:
     """The factor on Student's loss that makes it find the true covariance of Gaussian data."""
     lengths = torch.linspace(0.005, 12, 1200, dtype=torch.float64)
     chi = ((dimension - 1) * lengths.log() - lengths.square() / 2).softmax(0)
-    return dimension / float(chi @ ((TAILS + dimension) / (1 + TAILS / lengths.square())))
+    return dimension / float(chi @ ((tails + dimension) / (1 + tails / lengths.square())))

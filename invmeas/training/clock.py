@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from scipy.signal import find_peaks
 from torch import Tensor
 
 from invmeas.losses import Evidence
@@ -58,13 +59,15 @@ def readings(dynamics: Dynamics, evidence: Evidence) -> list[Reading]:
 
 
 def first_return(correlation: Tensor) -> float:
-    """The lag of the highest point in the first stretch where a correlation turns positive again."""
-    signs = (correlation > 0).long().diff().nonzero()[:, 0].tolist()
-    if len(signs) < 3:
+    """The lag of a correlation's first clear peak that no later one overshadows, or infinity."""
+    values = correlation.cpu().numpy()
+    peaks, found = find_peaks(values, prominence=0.12)
+    if not len(peaks):
         return math.inf
-    top = signs[1] + int(correlation[signs[1] : signs[2] + 1].argmax())
-    before, peak, after = correlation[top - 1 : top + 2].tolist()
-    return top + (after - before) / (2 * (2 * peak - before - after)) if peak > 0.05 else math.inf
+    heights = found["prominences"][peaks <= 3.5 * peaks[0]]
+    top = int(peaks[(heights > 0.6 * heights.max()).argmax()])
+    before, peak, after = values[top - 1 : top + 2].tolist()
+    return top + (after - before) / (2 * (2 * peak - before - after) + 1e-300)
 
 
 def rank(found: Sequence[Reading], even: bool, period: float | None) -> tuple[list[int], bool]:

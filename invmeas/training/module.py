@@ -12,7 +12,7 @@ from invmeas.errors import SolveError
 from invmeas.losses import Objective
 from invmeas.training.optimizers import OPTIMIZERS, GaussNewton
 from invmeas.training.recipe import Stage
-from invmeas.velocity import Dynamics
+from invmeas.velocity import MLP, Dynamics
 
 STILL = 1e-3  # a round that changes the drift and the diffusion by less than this share is idle
 
@@ -37,6 +37,14 @@ class StageModule(LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         for objective in self.objectives.values():
             objective.refresh()
+        optimizer, velocity = self.trainer.optimizers[0], self.dynamics.velocity
+        if (
+            self.stage.adapt_prior
+            and batch_idx
+            and isinstance(optimizer, GaussNewton)
+            and isinstance(velocity, MLP)
+        ):
+            velocity.adapt_prior(optimizer.variances()[1 : self.dynamics.drift_size])
         self.losses, self.before = [], self._behaviour()
 
     def training_step(self, *_: Any) -> Tensor:

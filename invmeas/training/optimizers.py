@@ -70,8 +70,11 @@ class GaussNewton(_LineOptimizer):
         matrix.diagonal()[size:] += gradient[size:].abs() / 1.5
         free = dynamics.free()
         matrix *= free.outer(free)
-        root, failed = torch.linalg.cholesky_ex(matrix + (1e-11 * scale).diag())
-        whitened = torch.linalg.solve_triangular(root, gradient[:, None], upper=False)
+        for floor in (1e-11, 1e-8, 1e-5):  # rounding can leave the matrix short of definite
+            self.root, failed = torch.linalg.cholesky_ex(matrix + (floor * scale).diag())
+            if not failed:
+                break
+        whitened = torch.linalg.solve_triangular(self.root, gradient[:, None], upper=False)
         self.remaining = math.inf if failed else float(whitened.square().sum()) / 2
         for attempt in range(8):
             root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
@@ -87,6 +90,10 @@ class GaussNewton(_LineOptimizer):
             self.damping *= 4 * 2**attempt
         self._move(start)
         return loss
+
+    def variances(self) -> Tensor:
+        """Of the parameters, by the last step's curvature."""
+        return torch.cholesky_inverse(self.root).diagonal().nan_to_num(0)
 
 
 class ConjugateGradients(_LineOptimizer):

@@ -10,7 +10,7 @@ from invmeas.losses.transitions import forcing_within
 from invmeas.model.terms import eliminate
 from invmeas.velocity import Dynamics, Polynomial
 
-INSISTENT = 6.0  # standard errors; the filter's own understate the truth up to twofold
+INSISTENT = 4.0  # standard errors
 
 
 @torch.no_grad()
@@ -42,8 +42,7 @@ def sensor_is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
 
     There, paths that bend as they spread pass for sensor noise, and the two trade off freely.
     """
-    earlier, _, gaps = evidence.pairs(1, 500)
-    forcing = forcing_within(dynamics, earlier, gaps.median())
+    forcing = forcing_within(dynamics, evidence.draw(500), evidence.spacing)
     return not dynamics.sensor.given and bool((dynamics.sensor() < forcing / 4).all())
 
 

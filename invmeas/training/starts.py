@@ -21,12 +21,12 @@ class Start:
     points: Tensor | None = None
     target: Tensor | None = None
     rate: float | None = None  # the pace of `target`, if that is in the data's own time
-    diffusion: Tensor | None = None  # (d,) along the axes at unit pace, from an earlier fit
+    diffusion: Tensor | float | None = None  # along the axes, at unit pace
 
 
 def resolved(evidence: Evidence, period: float | None) -> bool:
     """Whether neighbouring samples are close enough for their secants to show the flow."""
-    if not evidence.timed or (period and period < 4 * evidence.pairs(1, 100)[2].median()):
+    if not evidence.timed or (period and period < 4 * evidence.spacing):
         return False
     return evidence.memory > 1 or evidence.displacement(1) < 0.6 or evidence.delayed
 
@@ -40,8 +40,12 @@ def secants(evidence: Evidence, reach: float = 0.5) -> Start:
     earlier, later, gaps = evidence.pairs(stride, 2000)
     # Nearer the earlier end, the field keeps some of the pull that holds the attractor together.
     points = earlier.lerp(later, 0.35)
-    rate = stride / (evidence.memory * float(gaps.median()))
-    return Start(points, (later - earlier) / gaps[:, None], rate)
+    rate = 1 / (evidence.memory * evidence.spacing)
+    # At short times, what the displacement gains is at most diffusion. The sensor's share cancels.
+    short = max(1, evidence.memory // 8)
+    growth = (evidence.displacement(2 * short) - evidence.displacement(short)) / short
+    diffusion = max(FIRST_DIFFUSION, growth * evidence.memory)
+    return Start(points, (later - earlier) / gaps[:, None], rate, diffusion)
 
 
 def rotations(evidence: Evidence) -> list[Start]:

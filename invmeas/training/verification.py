@@ -46,7 +46,9 @@ def verify(
     verdict = Verdict(
         _distribution_gap(seen, states, generator), 0.1 + chance, correlation, 0.15 + chance
     )
-    period = step * first_return(covariance.sum(1) / covariance[0].sum())
+    period = step * first_return(
+        covariance[: len(covariance) * 2 // 3].sum(1) / covariance[0].sum()
+    )
     return verdict, pool[:POOL].clone(), period if period < math.inf else None
 
 

@@ -9,16 +9,20 @@ from torch import Tensor, nn
 from invmeas.errors import InputError
 from invmeas.velocity.base import Layout, Velocity, flatten
 
+WEAKEST, STRONGEST = 0.1, 100.0
+
 
 class MLP(Velocity):
-    """`depth` tanh layers of `width` units. The default width grows with the dimension."""
+    """`depth` tanh layers of `width` units. The defaults suit the dimension."""
 
     flexible = True
+    origin: Tensor
+    strength: Tensor  # the prior's precision
 
-    def __init__(self, width: int | None = None, depth: int = 2) -> None:
+    def __init__(self, width: int | None = None, depth: int | None = None) -> None:
         super().__init__()
-        for name, value in {"width": 1 if width is None else width, "depth": depth}.items():
-            if not isinstance(value, int) or value < 1:
+        for name, value in {"width": width, "depth": depth}.items():
+            if value is not None and (not isinstance(value, int) or value < 1):
                 raise InputError(f"an MLP's {name} is a whole number from 1, not {value!r}")
         self.width, self.depth = width, depth
 
@@ -34,7 +38,8 @@ class MLP(Velocity):
             return nn.Parameter(spread * draws)
 
         inputs, outputs = layout.dimension, len(layout.learned)
-        self.width = self.width or min(8 * inputs, max(24, 3 * inputs))
+        self.depth = self.depth or (1 if inputs < 3 else 2)
+        self.width = self.width or (16 * inputs if inputs < 3 else 24)
         self.work = self.width * self.depth**2
         sizes = list(pairwise([inputs, *[self.width] * self.depth, outputs]))
         spreads = [1.5 * size**-0.5 for size, _ in sizes[:-1]] + [0.01]
@@ -45,6 +50,8 @@ class MLP(Velocity):
         )
         self.biases = nn.ParameterList(normal(rows, spread=1.0) for _, rows in sizes[:-1])
         self.biases.append(normal(outputs, spread=0.0))
+        self.register_buffer("origin", flatten(self).detach())
+        self.register_buffer("strength", self.origin.new_tensor(0.3))
 
     def _layers(self, points: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
         """Each layer's weights and inputs, and the output.
@@ -81,4 +88,20 @@ class MLP(Velocity):
         return torch.cat([outer(cotangents, points), *by_weight, *(u.sum(2) for u in upstream)], -1)
 
     def precision(self) -> Tensor:
-        return torch.full_like(flatten(self), 0.1)
+        precision = self.strength.repeat(len(self.origin))
+        precision[: self.linear.numel()] = WEAKEST
+        return precision
+
+    def penalty(self) -> Tensor:
+        """About the first weights rather than zero, where units would die and never return."""
+        return self.precision() @ (flatten(self) - self.origin).square() / 2
+
+    @torch.no_grad()
+    def adapt_prior(self, variances: Tensor) -> None:
+        """MacKay's rule: the number of weights that the data determine, over their squared size."""
+        hidden = slice(self.linear.numel(), None)
+        determined = (1 - self.strength * variances[hidden]).clamp(0, 1).sum()
+        best = determined / (flatten(self) - self.origin)[hidden].square().sum().clamp(min=1e-9)
+        self.strength.copy_(
+            best.clamp(self.strength / 2, self.strength * 2).clamp(WEAKEST, STRONGEST)
+        )
