@@ -2,9 +2,9 @@
 diffusion: 1.0e-3
 scouting:
   - name: paper
-    rounds: 200
+    rounds: 50
     tolerance: 0
     optimizer: adam
     hold: [diffusion, sensor, log_rate]
     objectives:
-      density: {cells: [200, 90, 24], trust: 1, smoothing: 0, scheme: upwind, teleport: 1.0e-6}
+      density: {cells: [200, 80, 24], trust: 1, smoothing: 1.0, scheme: upwind, teleport: 1.0e-6}

@@ -99,7 +99,7 @@ def diffusion_on(dynamics: Dynamics) -> Any:
 
 
 def _mesh(kind: str, dynamics: Dynamics, evidence: Evidence, cells: int) -> Mesh:
-    """A box, which in three dimensions is trimmed to the data, or as many Voronoi cells."""
+    """A box, which in three dimensions is trimmed to the data, or Voronoi cells around the data."""
     if kind not in MESHES:
         raise InputError(f"unknown mesh {kind!r}; the meshes are {', '.join(MESHES)}")
     dimension, device = evidence.dimension, evidence.states.device
@@ -107,7 +107,7 @@ def _mesh(kind: str, dynamics: Dynamics, evidence: Evidence, cells: int) -> Mesh
     grid = Grid(dynamics.layout.bounds, (cells,) * dimension, diagonals=sheared).to(device)
     occupied = grid.histogram(evidence.states) > 0
     if kind == "voronoi":
-        points, count = evidence.draw(20_000).cpu(), max(30, int(occupied.sum()))
+        points, count = evidence.draw(20_000).cpu(), min(grid.size, 5 * int(occupied.sum()))
         return Voronoi.from_samples(points, count, evidence.seed).to(device)
     if dimension < 3:
         return grid

@@ -46,7 +46,8 @@ class Evidence:
 
         Pairs across a hole in the record are left out.
         """
-        rows = self.choose(max(0, len(self.states) - stride), 2 * count)
+        rows = self.timed_rows[: max(0, len(self.timed_rows) - stride)]
+        rows = rows[self.choose(len(rows), 2 * count)]
         gaps = self.gaps(rows, rows + stride)
         usable = (gaps <= longest_gap(gaps)).nonzero()[:, 0]
         usable = usable[self.choose(len(usable), count)]
@@ -61,6 +62,10 @@ class Evidence:
         """Half the mean square change over `stride` rows: one minus the autocorrelation."""
         earlier, later, _ = self.pairs(stride, 20_000)
         return float((later - earlier).square().mean() / 2) if len(earlier) > 10 else math.nan
+
+    @cached_property
+    def timed_rows(self) -> Tensor:
+        return self.times.isfinite().nonzero()[:, 0]
 
     @cached_property
     def timed(self) -> bool:
@@ -79,7 +84,9 @@ class Evidence:
         displacements are blind to the sensor's noise, and to slow hops between basins.
         """
         displacement = cache(self.displacement)
-        chance = 5 * displacement(1) / min(len(self.states), 20_000) ** 0.5
+        if not displacement(1) < 0.9:  # neighbours are already unlike
+            return 1
+        chance = 5 * displacement(1) / min(len(self.timed_rows), 20_000) ** 0.5
         for stride in self._strides():
             once, twice, fourfold = (displacement(k * stride) for k in (1, 2, 4))
             if twice - displacement(1) > chance and not fourfold - twice > 1.2 * (twice - once):
@@ -94,7 +101,7 @@ class Evidence:
         return next(lasting, len(self.states) // 4)
 
     def _strides(self) -> list[int]:
-        rungs = int(math.log(len(self.states) / 4, 1.3)) + 1
+        rungs = int(math.log(max(1, len(self.timed_rows) / 4), 1.3)) + 1
         return sorted({round(1.3**rung) for rung in range(rungs)})
 
 

@@ -33,13 +33,13 @@ class Windows:
     @staticmethod
     def cut(evidence: Evidence, stride: int, length: int, count: int) -> "Windows":
         """Up to `count` windows of every `stride`-th row, from all offsets and in random order."""
-        rows, device = len(evidence.states), evidence.states.device
+        rows, device = len(evidence.timed_rows), evidence.states.device
         blocks = -(-rows // (stride * length))
         chosen = evidence.choose(blocks * stride, count)
         chosen = chosen[torch.randperm(len(chosen), generator=evidence.generator()).to(device)]
         firsts = chosen // stride * stride * length + chosen % stride
         index = firsts[:, None] + stride * torch.arange(length + 1, device=device)
-        beyond, index = index >= rows, index.clamp(max=rows - 1)
+        beyond, index = index >= rows, evidence.timed_rows[index.clamp(max=rows - 1)]
         gaps = evidence.gaps(index[:, :-1], index[:, 1:]).masked_fill(beyond[:, 1:], torch.nan)
         gaps = gaps.where(gaps <= longest_gap(gaps), 0)
         return Windows(evidence.states[index], gaps)[gaps.any(1)]

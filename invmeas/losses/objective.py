@@ -43,7 +43,7 @@ class Objective(ABC):
 
 
 class Prior(Objective):
-    """The velocity's own prior, and with `gauge` a spring that holds a standardised one's speed.
+    """The velocity's own prior, and with `gauge` a spring that holds its speed.
 
     The spring costs nothing, as the rate is free. Without it the parameters would drift along the
     scaling that no density can see.
@@ -52,8 +52,15 @@ class Prior(Objective):
     def __init__(self, dynamics: Dynamics, evidence: Evidence, *, gauge: float = 1e3) -> None:
         super().__init__(dynamics, evidence)
         self.points = evidence.draw(500)
-        self.gauge = gauge * dynamics.velocity.standardised
-        self.rest = self._log_speed().detach() if self.gauge else 0.0
+        if not dynamics.velocity.standardised:
+            self.points = dynamics.restore(self.points)
+        self.stiffness, self.rest = gauge, self._log_speed().detach()
+
+    @property
+    def gauge(self) -> float:
+        """A velocity in the user's units carries its own rate, and is tied only if that is held."""
+        tied = self.dynamics.velocity.standardised or not self.dynamics.log_rate.requires_grad
+        return self.stiffness * tied
 
     def loss(self) -> Tensor:
         spring = self.gauge * (self._log_speed() - self.rest) ** 2 / 2 if self.gauge else 0.0

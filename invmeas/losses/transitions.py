@@ -13,23 +13,22 @@ WINDOW = 8  # gaps in a window
 # Degrees of freedom of the innovations' Student law. In a full state, a wild innovation is a path
 # that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
 TAILS, DELAY_TAILS = 8.0, 40.0
-MOST_STEPS = 240
+MOST_STEPS = 500
 WIDEST = 0.12  # the variance that forcing may add within a gap, if the sampling leaves a choice
 
 
 class Transitions(Objective):
     """A Student likelihood of the Kalman filter's innovations, over windows of the record.
 
-    The filter separates the sensor's noise from the forcing, and integrates the model across
-    each gap, however long. A dense record is thinned to a `lead` in units of its memory. Delay
-    coordinates are only roughly a Markov state, and a longer `delay_lead` makes their model right
-    over the times that matter. At most `budget` gaps are used, so neither time
-    nor memory grows with the record.
+    The filter separates the sensor's noise from the forcing, and integrates the model across each
+    gap. A dense record is thinned to a `lead` in units of its memory. Delay coordinates are only
+    roughly a Markov state, and a longer `delay_lead` makes their model right over the times that
+    matter. At most `budget` gaps are used, so neither time nor memory grows with the record.
 
-    The filter's Gaussian picture is biased where paths spread far within a gap. `debias` runs it on
-    records simulated from the model too, and subtracts the gradient that it has there. Where the
-    forcing is instead faint beside the sensor's noise, the bias comes from linearising about a noisy
-    state, and linearising about the smoothed state removes it.
+    The filter's Gaussian picture is biased where paths spread far within a gap. `debias` runs it
+    on records simulated from the model too, and subtracts the gradient that it has there. Where the
+    forcing is instead faint beside the sensor's noise, the bias comes from linearising about a
+    noisy state, and linearising about the smoothed state removes it.
     """
 
     needs_clock = True
@@ -46,7 +45,7 @@ class Transitions(Objective):
     ) -> None:
         super().__init__(dynamics, evidence)
         self.debias, self.probes = debias and not evidence.delayed, evidence.draw(1000)
-        stride = max(1, round((evidence.delayed and delay_lead or lead) * evidence.memory))
+        stride = max(1, round(((evidence.delayed and delay_lead) or lead) * evidence.memory))
         if delay_lead or not evidence.delayed:
             spread = forcing_within(dynamics, self.probes, evidence.spacing).max()
             stride = max(1, int(min(stride, WIDEST / (float(spread.detach()) + 1e-300))))
@@ -56,8 +55,8 @@ class Transitions(Objective):
         cost = self._steps(windows) * (evidence.dimension**2 + 10 + dynamics.velocity.work)
         self.windows = windows[: max(100, 250 * budget // (WINDOW * cost))]
         # Thinned windows overlap in time, and all of them together hold only one record's worth.
-        # A flexible velocity's error is its own rather than the forcing's, and each offset shows more.
-        worth = len(evidence.states) / (stride * self.windows.gaps.numel())
+        # A flexible velocity errs by more than the forcing, though, and each offset shows it more.
+        worth = len(evidence.timed_rows) / (stride * self.windows.gaps.numel())
         self.weight = 1.0 if dynamics.velocity.flexible else min(1.0, worth)
         self.tails = DELAY_TAILS if evidence.delayed else TAILS
         self.consistency = _consistency(evidence.dimension, self.tails)
@@ -130,10 +129,9 @@ class Transitions(Objective):
 
     def _misfit(self, windows: Windows, flow: Flow) -> Tensor:
         filtered = self._filter(windows, flow)
-        surprise = (self.tails + self.evidence.dimension) * (
-            _distances(filtered) / self.tails
-        ).log1p()
-        terms = self.consistency * surprise + filtered.covariances.slogdet().logabsdet
+        surprise = (_distances(filtered) / self.tails).log1p()
+        steepness = self.consistency * (self.tails + self.evidence.dimension)
+        terms = steepness * surprise + filtered.covariances.slogdet().logabsdet
         return self.weight * terms[windows.gaps > 0].sum() / 2
 
     def _whitening(self, windows: Windows, filtered: Filtered) -> Tensor:

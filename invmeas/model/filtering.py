@@ -16,7 +16,7 @@ PARTICLES = 200  # through the history
 PATHS = 1000  # into the future, shared among an ensemble's members
 STEPS = 400  # of the integrator, shared likewise: how far back the filter starts
 FORGOTTEN = 20_000  # steps, after which a state is as good as a fresh draw
-INFLATE = 5.0
+REPEATS = 5.0  # samples over which the error of a model in delay coordinates persists, roughly
 
 
 def predict(
@@ -34,8 +34,10 @@ def predict(
     dynamics, step = model.dynamics, model.step
     observed = dynamics.standardise(as_tensor(states, model.pool.device))
     noise, spread = dynamics.noise(generator), dynamics.sensor().sqrt()
-    # A sample comes back once in every delay coordinate, and must count only once in all.
-    variance = (spread.square() + 1e-6) * INFLATE * (len(spread) / dynamics.channels)
+    variance = spread.square() + 1e-6
+    if model.provenance.embedding:
+        # A sample comes back once in every delay coordinate, and must count only once in all.
+        variance = variance * REPEATS * len(spread) / dynamics.channels
     rows = _rows(np.isfinite(states).any(1), times, step, max(100, STEPS // members))
     events = sorted([(times[row], 0, row) for row in rows] + [(lead, 1, 0) for lead in leads])
     count = max(1, PATHS // (PARTICLES * members)) * PARTICLES
@@ -56,7 +58,7 @@ def predict(
 
 
 def _rows(known: np.ndarray, times: np.ndarray, step: float, reach: int) -> list[int]:
-    """The latest rows, as far back as `reach` steps, and none so close to the next as to waste one."""
+    """The latest rows, as far back as `reach` steps, but none so close as to waste one."""
     rows: list[int] = []
     spent = 0.0
     for row in np.flatnonzero(known)[::-1]:

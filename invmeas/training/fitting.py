@@ -60,6 +60,13 @@ class Fitting:
         settings, recipe = self.settings, self.settings.stages()
         blank, evidence = pose(observations, recipe, self._velocity(), settings, seed)
         runner = Runner(evidence, self.journal, settings.optimizer, self.callbacks)
+        if not any(
+            runner.can_run(s, blank, c) for s in recipe.stages for c in (False, evidence.timed)
+        ):
+            raise InputError(
+                f"no stage of this recipe can run on {evidence.dimension} coordinates, as a mesh "
+                "ends at 3: use the default recipe, or set dimension=3 or less"
+            )
         initial = starts.earlier_fit(settings.init, blank, evidence) if settings.init else None
         outcome = Search(blank, recipe, runner, observations.even, settings.period, initial).best()
         best, notes = outcome.candidate, [_method(self.journal, evidence)]

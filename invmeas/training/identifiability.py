@@ -29,6 +29,15 @@ def is_rival(dynamics: Dynamics, other: Dynamics, evidence: Evidence) -> bool:
 
 
 @torch.no_grad()
+def field_error(dynamics: Dynamics, evidence: Evidence, covariance: Tensor) -> float:
+    """The standard error of the learned field over the data, as a share of the field."""
+    points, size = evidence.draw(500), dynamics.drift_size
+    slopes = dynamics.slopes(points).flatten(0, 1).cpu()
+    field = dynamics.drift(points)[:, dynamics.learned].flatten().cpu()
+    slopes -= field.outer(field @ slopes) / (field @ field)  # a change of speed is no current
+    return float(((slopes @ covariance[:size, :size]) * slopes).sum().sqrt() / field.norm())
+
+
 def open_questions(
     dynamics: Dynamics, evidence: Evidence, covariance: Tensor | None, rivalled: bool
 ) -> tuple[str, ...]:
@@ -43,10 +52,5 @@ def open_questions(
     if covariance is None:
         loose = len(dynamics.learned) > 1
     else:
-        points, size = evidence.draw(500), dynamics.drift_size
-        slopes = dynamics.slopes(points).flatten(0, 1).cpu()
-        field = dynamics.drift(points)[:, dynamics.learned].flatten().cpu()
-        slopes -= field.outer(field @ slopes) / (field @ field)  # a change of speed is no current
-        variance = ((slopes @ covariance[:size, :size]) * slopes).sum()
-        loose = bool(variance > (LOOSE * field.norm()) ** 2)
+        loose = field_error(dynamics, evidence, covariance) > LOOSE
     return (*doubts, *["direction"] * (loose or rivalled), *["current"] * loose)

@@ -1,4 +1,4 @@
-"""The optimizers. One `step` of each is a round: a Gauss-Newton step, or twenty of any other."""
+"""The optimizers. One `step` of each is a round: one Gauss-Newton step, or many of another."""
 
 import math
 from collections.abc import Callable
@@ -39,13 +39,16 @@ class _LineOptimizer(Optimizer):
         return torch.cat([part.flatten() for part in parts])
 
     def _value_at(self, vector: Tensor) -> float:
-        self._move(vector)
+        _move(self.problem.dynamics, vector)
         return self.problem.value()
 
-    def _move(self, vector: Tensor) -> None:
-        parts = vector.split([parameter.numel() for parameter in self.parameters])
-        for parameter, part in zip(self.parameters, parts, strict=True):
-            parameter.copy_(part.view_as(parameter))
+
+@torch.no_grad()
+def _move(dynamics: Dynamics, vector: Tensor) -> None:
+    parameters = list(dynamics.parameters())
+    parts = vector.split([parameter.numel() for parameter in parameters])
+    for parameter, part in zip(parameters, parts, strict=True):
+        parameter.copy_(part.view_as(parameter))
 
 
 class GaussNewton(_LineOptimizer):
@@ -88,7 +91,7 @@ class GaussNewton(_LineOptimizer):
             if promised < 0.01 and not failed:
                 break
             self.damping *= 4 * 2**attempt
-        self._move(start)
+        _move(self.problem.dynamics, start)
         return loss
 
     def variances(self) -> Tensor:
@@ -128,21 +131,32 @@ class ConjugateGradients(_LineOptimizer):
             tried[vertex] = self._value_at(start + vertex * unit)
             self.length = min(tried, key=tried.__getitem__)
             if tried[self.length] < loss:
-                self._move(start + self.length * unit)
+                _move(self.problem.dynamics, start + self.length * unit)
                 return True
             self.length = vertex / 4
-        self._move(start)
+        _move(self.problem.dynamics, start)
         return False
 
 
 class Adam(torch.optim.Adam):
+    """A round ends at its best point. The learning rate falls where progress stops before that."""
+
     def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.dynamics.parameters(), lr=0.01)
+        self.dynamics = problem.dynamics
+        super().__init__(self.dynamics.parameters(), lr=0.03)
 
     def step(self, closure: Any = None) -> Any:
-        for _ in range(ITERATIONS):
-            loss = super().step(closure)
-        return loss
+        for _ in range(3):
+            visited = []
+            for _ in range(3 * ITERATIONS):
+                vector = flatten(self.dynamics).detach()
+                visited.append((float(super().step(closure).detach().nan_to_num(math.inf)), vector))
+            best = min(range(len(visited)), key=lambda index: visited[index][0])
+            _move(self.dynamics, visited[best][1])
+            self.param_groups[0]["lr"] /= 1 if best > len(visited) / 2 else 2 if best else 5
+            if best:
+                break
+        return visited[best][0]
 
 
 class LBFGS(torch.optim.LBFGS):

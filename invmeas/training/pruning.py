@@ -14,13 +14,13 @@ INSISTENT = 4.0  # standard errors
 
 
 @torch.no_grad()
-def prune(dynamics: Dynamics, covariance: Tensor | None) -> bool:
+def prune(dynamics: Dynamics, covariance: Tensor) -> bool:
     """Drop a polynomial's insignificant terms, move the rest to make up, and say if any went.
 
     A term stays while a multiple of it does, because a shift of the origin would bring it back.
     """
     velocity = dynamics.velocity
-    if not isinstance(velocity, Polynomial) or covariance is None:
+    if not isinstance(velocity, Polynomial):
         return False
     powers, outputs = velocity.monomials.powers.cpu(), velocity.weights.shape[1]
     divides = (powers[:, None] <= powers).all(2).fill_diagonal_(False)

@@ -16,7 +16,7 @@ from invmeas.velocity.noise import FIRST_DIFFUSION
 class Stage:
     """Objectives to add up, an optimizer and a stopping rule.
 
-    A round is one Gauss-Newton step, or twenty iterations of any other optimizer. The stage ends
+    A round is one Gauss-Newton step, 20 of L-BFGS or conjugate gradients, or 60 of Adam. The stage ends
     after `rounds`, or once a round gains less than `tolerance` in log-likelihood.
     """
 
@@ -38,9 +38,6 @@ class Stage:
                 f"stage {self.name!r} names the objective {min(unknown)!r}; the objectives are "
                 f"{', '.join(OBJECTIVES)}"
             )
-
-    def applies(self, clocked: bool) -> bool:
-        return self.clock in (None, clocked)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
 from invmeas.losses import OBJECTIVES, Evidence, Objective, Prior, Regression
+from invmeas.training.identifiability import has_fixed_pace
 from invmeas.training.module import StageModule
 from invmeas.training.optimizers import MOST_PARAMETERS, choose_optimizer
 from invmeas.training.recipe import Stage
@@ -54,18 +55,29 @@ class Runner:
     optimizer: str | None
     callbacks: Sequence[Callback]
 
+    def can_run(self, stage: Stage, dynamics: Dynamics, clocked: bool) -> bool:
+        """Whether the stage is meant for such a model, and has more than a prior to go on."""
+        usable = set(self._usable(stage, dynamics, clocked)) - {"prior"}
+        return stage.clock in (None, clocked) and bool(usable)
+
     def objectives(self, stage: Stage, dynamics: Dynamics, clocked: bool) -> dict[str, Objective]:
-        """Those of the stage's objectives that these data can serve."""
         return {
-            name: kind(dynamics, self.evidence, **options)
-            for name, options in stage.objectives.items()
-            if (kind := OBJECTIVES[name]).suits(self.evidence, dynamics)
-            and (clocked or not kind.needs_clock)
+            name: OBJECTIVES[name](dynamics, self.evidence, **stage.objectives[name])
+            for name in self._usable(stage, dynamics, clocked)
         }
+
+    def _usable(self, stage: Stage, dynamics: Dynamics, clocked: bool) -> list[str]:
+        """Those of the stage's objectives that these data can serve."""
+        return [
+            name
+            for name in stage.objectives
+            if OBJECTIVES[name].suits(self.evidence, dynamics)
+            and (clocked or not OBJECTIVES[name].needs_clock)
+        ]
 
     def run(self, stage: Stage, dynamics: Dynamics, clocked: bool) -> Entry:
         """Fit `dynamics` in place. `clocked` says that its time is the timestamps'."""
-        if not (clocked or dynamics.sets_own_pace):
+        if not (clocked or has_fixed_pace(dynamics, self.evidence)):
             stage = replace(stage, hold=(*stage.hold, "log_rate"))
         return self.journal.replay(dynamics) or self._train(
             stage, dynamics, self.objectives(stage, dynamics, clocked), self.optimizer
@@ -123,7 +135,12 @@ def _covariance(dynamics: Dynamics, objectives: Mapping[str, Objective]) -> Tens
     """The inverse curvature, for parameters that have a meaning of their own."""
     if dynamics.velocity.flexible or dynamics.drift_size > MOST_PARAMETERS:
         return None
-    matrix = torch.stack([o.curvature() for o in objectives.values() if o.gauss_newton]).sum(0)
+    # The transitions of a record hold what its distribution does, which must not count twice.
+    timing = [o for o in objectives.values() if o.needs_clock or isinstance(o, Prior)]
+    counted = timing if any(o.needs_clock for o in timing) else objectives.values()
+    if not (curvatures := [o.curvature() for o in counted if o.gauss_newton]):
+        return None
+    matrix = torch.stack(curvatures).sum(0)
     free = dynamics.free()
     matrix = matrix * free.outer(free)
     matrix.diagonal().mul_(1 + 1e-12).add_(1e-2)  # what nothing determines gets an error of ten

@@ -11,9 +11,9 @@ from torch import Tensor
 from invmeas.losses import OBJECTIVES
 from invmeas.model import Verdict
 from invmeas.training import clock, starts
+from invmeas.training.finishing import Candidate, finish
 from invmeas.training.identifiability import has_fixed_pace, is_rival
-from invmeas.training.pruning import prune, sensor_is_faint, sensor_is_needed
-from invmeas.training.recipe import Recipe, Stage
+from invmeas.training.recipe import Recipe
 from invmeas.training.runner import Entry, Runner
 from invmeas.training.starts import Start
 from invmeas.training.verification import verify
@@ -21,18 +21,7 @@ from invmeas.velocity import Dynamics
 
 ATTEMPTS = 3
 TIE = 5.0  # in log-likelihood
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A model on its way."""
-
-    dynamics: Dynamics
-    loss: float
-    covariance: Tensor | None
-    clocked: bool  # its time is the timestamps'
-    aliased: bool = False
-    rivalled: bool = False  # another start ended in a different flow that fits as well
+NOTHING: Entry = {"terms": {}, "covariance": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +47,7 @@ class Search:
         """The first outcome that passes its verification, or else the nearest miss."""
         outcomes = []
         for candidate in self._candidates():
-            finished = self._finish(candidate)
+            finished = finish(candidate, self.recipe.finishing, self.runner)
             checks = verify(finished.dynamics, self.runner.evidence, finished.clocked)
             outcomes.append(Outcome(finished, *checks))
             if outcomes[-1].verdict.passed or len(outcomes) == min(ATTEMPTS, self.recipe.starts):
@@ -105,18 +94,14 @@ class Search:
         dynamics.draw_velocity(self.runner.evidence.seed * self.recipe.starts + number)
         rate = start.rate or starts.natural_rate(dynamics, self.runner.evidence)
         dynamics.log_rate.data.fill_(math.log(rate))
-        warm = start.diffusion is not None
-        dynamics.diffusion.set_level(
-            self.recipe.diffusion if start.diffusion is None else start.diffusion
-        )
-        entry: Entry = {"terms": {}, "covariance": None}
+        level = self.recipe.diffusion if start.diffusion is None else start.diffusion
+        dynamics.diffusion.set_level(level)
+        clocked, entry = start.rate is not None, NOTHING
         if start.points is not None and start.target is not None:
-            self.runner.regress(dynamics, start.points, start.target * (1 if start.rate else rate))
-        stages = [
-            s for s in self.recipe.scouting if s.applies(bool(start.rate)) and not (warm and s.cold)
-        ]
-        for stage in stages:
-            entry = self.runner.run(stage, dynamics, bool(start.rate))
+            self.runner.regress(dynamics, start.points, start.target * (1 if clocked else rate))
+        for stage in self.recipe.scouting:
+            if self.runner.can_run(stage, dynamics, clocked) and not (stage.cold and start.warm):
+                entry = self.runner.run(stage, dynamics, clocked)
         # Only objectives that use the timestamps keep the start's clock.
         timing = any(OBJECTIVES[name].needs_clock for name in entry["terms"])
         return Candidate(dynamics, sum(entry["terms"].values()), entry["covariance"], timing)
@@ -149,33 +134,3 @@ class Search:
             if not dynamics.velocity.standardised:
                 self.runner.regress(dynamics, points, target)
         return dynamics
-
-    def _finish(self, candidate: Candidate) -> Candidate:
-        dynamics, covariance = candidate.dynamics, candidate.covariance
-        for stage in self.recipe.finishing:
-            if not stage.applies(candidate.clocked) or (
-                stage.prune and not prune(dynamics, covariance)
-            ):
-                continue
-            entry = self._without_sensor(stage, dynamics) if stage.doubt_sensor else None
-            covariance = (entry or self.runner.run(stage, dynamics, candidate.clocked))[
-                "covariance"
-            ]
-        return replace(candidate, covariance=covariance)
-
-    def _without_sensor(self, stage: Stage, dynamics: Dynamics) -> Entry | None:
-        """Run the stage as if a faint sensor noise were absent; None if the data insist on it."""
-        if not sensor_is_faint(dynamics, self.runner.evidence):
-            return None
-        sensor = dynamics.sensor
-        fixed = sensor.fixed.clone()
-        sensor.fixed.zero_()
-        entry = self.runner.run(replace(stage, hold=(*stage.hold, "sensor")), dynamics, True)
-        with torch.no_grad():
-            sensor.fixed.copy_(fixed)
-            level = sensor.log_level.clone()
-            sensor.log_level.fill_(-4)
-        needed = sensor_is_needed(dynamics, self.runner.objectives(stage, dynamics, True).values())
-        sensor.log_level.data.copy_(level)
-        sensor.fixed.mul_(needed)
-        return None if needed else entry

@@ -22,6 +22,7 @@ class Start:
     target: Tensor | None = None
     rate: float | None = None  # the pace of `target`, if that is in the data's own time
     diffusion: Tensor | float | None = None  # along the axes, at unit pace
+    warm: bool = False  # it is a fitted model already
 
 
 def resolved(evidence: Evidence, period: float | None) -> bool:
@@ -72,8 +73,8 @@ def earlier_fit(model: Fitted, blank: Dynamics, evidence: Evidence) -> Start:
     rate = float(model.members[0].dynamics.rate)
     diffusion = as_tensor(model.diffusion.diagonal(), points.device) / blank.scale.square() / rate
     if evidence.timed and "time_scale" not in model.undetermined:
-        return Start(points, target, rate, diffusion)
-    return Start(points, target / rate, None, diffusion)
+        return Start(points, target, rate, diffusion, warm=True)
+    return Start(points, target / rate, None, diffusion, warm=True)
 
 
 def contraction(evidence: Evidence) -> Start:

@@ -1,19 +1,20 @@
 """A velocity with one free value on each face of a box grid."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from invmeas.errors import InputError
-from invmeas.velocity.base import Layout, Velocity, central_differences
+from invmeas.velocity.base import Layout, Velocity, central_differences, flatten
 
 
 class PiecewiseConstant(Velocity):
     """Each component is constant around each face of the finest grid that is normal to it.
 
-    `smoothness` weighs a penalty on the field's squared slope, which fills in the faces that the
-    data say little about. Zero leaves every face free.
+    `smoothness` is the length, in standard deviations of the data, over which the prior ties faces
+    together. It fills in those that the data say little about. Zero leaves every face on its own.
     """
 
     flexible = True
@@ -21,7 +22,7 @@ class PiecewiseConstant(Velocity):
     low: Tensor
     widths: Tensor
 
-    def __init__(self, smoothness: float = 3.0) -> None:
+    def __init__(self, smoothness: float = 1.0) -> None:
         super().__init__()
         if not smoothness >= 0:
             raise InputError(f"smoothness must be zero or more, not {smoothness!r}")
@@ -44,15 +45,18 @@ class PiecewiseConstant(Velocity):
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("widths", (high - low) / torch.tensor(layout.shape), persistent=False)
         self.learned = layout.learned
-        self.faces = nn.ParameterList(
-            low.new_zeros([cells + (a == axis) for a, cells in enumerate(layout.shape)])
+        self.faces = nn.ModuleList(
+            _Faces(
+                [n + (a == axis) for a, n in enumerate(layout.shape)], high - low, self.smoothness
+            )
             for axis in layout.learned
         )
 
     def forward(self, points: Tensor) -> Tensor:
         position = ((points - self.low) / self.widths).unbind(1)
         components = []
-        for axis, values in zip(self.learned, self.faces, strict=True):
+        for axis, faces in zip(self.learned, self.faces, strict=True):
+            values = faces()
             index = [
                 (along + 0.5 * (a == axis)).floor().long().clamp(0, size - 1)
                 for a, (along, size) in enumerate(zip(position, values.shape, strict=True))
@@ -64,10 +68,36 @@ class PiecewiseConstant(Velocity):
         """The slope across neighbouring faces, since the slope within a piece is zero."""
         return central_differences(self, points, self.widths)
 
-    def penalty(self) -> Tensor:
-        slopes = [
-            (values.diff(dim=axis) / width).square().sum()
-            for values in self.faces
-            for axis, width in enumerate(self.widths)
-        ]
-        return self.smoothness * self.widths.prod() * torch.stack(slopes).sum() / 2
+    def precision(self) -> Tensor:
+        return torch.ones_like(flatten(self))
+
+
+class _Faces(nn.Module):
+    """One value a face, held as the amplitudes of all their cosine modes.
+
+    Each amplitude is in units of its spread under a Matern prior. Descent then moves the smooth
+    modes first, where on the values themselves it would take thousands of steps to.
+    """
+
+    spreads: Tensor
+
+    def __init__(self, shape: list[int], lengths: Tensor, smoothness: float) -> None:
+        super().__init__()
+        modes = [torch.arange(size, dtype=torch.float64) for size in shape]
+        waves = torch.stack(torch.meshgrid(*modes, indexing="ij"), -1) * math.pi / lengths
+        spreads = (1 + smoothness**2 * waves.square().sum(-1)) ** -(1 + len(shape) / 4)
+        self.register_buffer(
+            "spreads", 4 * spreads / spreads.square().mean().sqrt(), persistent=False
+        )
+        for axis, mode in enumerate(modes):
+            basis = torch.cos(math.pi * mode.outer(mode + 0.5) / len(mode))
+            self.register_buffer(
+                f"basis{axis}", basis / basis.norm(dim=1, keepdim=True), persistent=False
+            )
+        self.amplitudes = nn.Parameter(torch.zeros_like(spreads))
+
+    def forward(self) -> Tensor:
+        values = self.amplitudes * self.spreads
+        for axis in range(values.ndim):  # each product moves the first axis to the end
+            values = values.movedim(0, -1) @ self.get_buffer(f"basis{axis}")
+        return values

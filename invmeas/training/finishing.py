@@ -1,0 +1,72 @@
+"""The last stages of a fit, which also drop what the data do not call for."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from invmeas.training.identifiability import field_error
+from invmeas.training.pruning import prune, sensor_is_faint, sensor_is_needed
+from invmeas.training.recipe import Stage
+from invmeas.training.runner import Runner
+from invmeas.velocity import Dynamics
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model on its way."""
+
+    dynamics: Dynamics
+    loss: float
+    covariance: Tensor | None
+    clocked: bool  # its time is the timestamps'
+    aliased: bool = False
+    rivalled: bool = False  # another start ended in a different flow that fits as well
+
+
+def finish(candidate: Candidate, stages: Sequence[Stage], runner: Runner) -> Candidate:
+    for stage in stages:
+        if not runner.can_run(stage, candidate.dynamics, candidate.clocked):
+            continue
+        if stage.prune:
+            candidate = _pruned(candidate, stage, runner)
+        elif stage.doubt_sensor and sensor_is_faint(candidate.dynamics, runner.evidence):
+            candidate = _doubting_sensor(candidate, stage, runner)
+        else:
+            candidate = _advanced(candidate, stage, runner)
+    return candidate
+
+
+def _advanced(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
+    entry = runner.run(stage, candidate.dynamics, candidate.clocked)
+    return replace(candidate, covariance=entry["covariance"])
+
+
+def _pruned(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
+    """Refit without the insignificant terms, unless that moves the field beyond its errors."""
+    whole, lean = candidate.dynamics, copy.deepcopy(candidate.dynamics)
+    if candidate.covariance is None or not prune(lean, candidate.covariance):
+        return candidate
+    refitted = _advanced(replace(candidate, dynamics=lean), stage, runner)
+    with torch.no_grad():
+        points = runner.evidence.draw(500)
+        change = (lean.drift(points) - whole.drift(points)).norm() / whole.drift(points).norm()
+    allowed = 0.01 + 4 * field_error(whole, runner.evidence, candidate.covariance)
+    return refitted if change < allowed else candidate
+
+
+def _doubting_sensor(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
+    """Run the stage without the sensor's noise, and again with it only if the data insist."""
+    dynamics = candidate.dynamics
+    sensor = dynamics.sensor
+    fixed, level = sensor.fixed.clone(), sensor.log_level.detach().clone()
+    sensor.fixed.zero_()
+    candidate = _advanced(candidate, replace(stage, hold=(*stage.hold, "sensor")), runner)
+    sensor.fixed.copy_(fixed)
+    sensor.log_level.data.fill_(-4)  # near zero, where it still has a gradient
+    needed = sensor_is_needed(dynamics, runner.objectives(stage, dynamics, True).values())
+    sensor.log_level.data.copy_(level)
+    sensor.fixed.mul_(needed)
+    return _advanced(candidate, stage, runner) if needed else candidate
