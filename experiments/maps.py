@@ -1,19 +1,17 @@
-"""The tables and figures of docs/maps.md: `python experiments/maps.py [PART ...]`."""
+"""The tables and figures of docs/maps.md."""
 
-import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from hydra import compose, initialize_config_module
 from matplotlib.figure import Figure
-from PIL import Image
 
+from experiments.lab import Lab
+from experiments.output import print_table, save
 from invmeas import maps
 from invmeas.cli.map import build
 from invmeas.report.maps import draw_graph, draw_histogram, draw_visits
 
-FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
 STEPS = 10**6
 UNIT = np.array([[0.0, 1.0]] * 2)
 
@@ -23,19 +21,7 @@ def example(name: str, *overrides: str) -> maps.InvariantMap:
         return build(compose("map", [f"example={name}", *overrides]))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print()
-
-
-def save(figure: Figure, name: str) -> None:
-    """With a palette of 32 colours, which keeps the repository small."""
-    figure.savefig(path := FIGURES / f"maps_{name}.png", dpi=80)
-    Image.open(path).convert("RGB").quantize(32).save(path, optimize=True)
-
-
-def line() -> None:
+def line(figures: Path) -> None:
     """The examples on the interval: each map above its orbit."""
     names = ["triangular", "ramp", "ramp_sawtooth", "logistic", "logistic_three"]
     figure = Figure((13, 4.6), layout="constrained")
@@ -44,7 +30,7 @@ def line() -> None:
         draw_graph(top, invariant_map, UNIT[0])
         draw_histogram(bottom, invariant_map.target, invariant_map.orbit(0.3, STEPS), UNIT[0])
         top.set_title(name)
-    save(figure, "line")
+    save(figure, figures / "maps_line.png")
 
 
 def exponents() -> None:
@@ -86,7 +72,7 @@ def long_orbits() -> None:
     print_table(["uniform map", "histogram error", "largest step error"], rows)
 
 
-def picture() -> None:
+def picture(figures: Path) -> None:
     """Does a chaotic map reproduce a picture better than a translation? L1 error over pixels."""
     masses, rng = maps.targets.coin(256), np.random.default_rng(0)
     target, masses = maps.Rosenblatt.from_cells(masses), masses / masses.sum()
@@ -113,7 +99,7 @@ def picture() -> None:
     for axes, name in zip(figure.subplots(1, 3), uniforms, strict=False):
         draw_visits(axes, runs[name][:, 0], UNIT, name)
         axes.set_axis_off()
-    save(figure, "picture")
+    save(figure, figures / "maps_picture.png")
 
 
 def averages() -> None:
@@ -146,7 +132,11 @@ def many_coordinates() -> None:
     print_table(["100,000 points", "largest error of the covariance"], rows)
 
 
-if __name__ == "__main__":
-    for part in (line, exponents, long_orbits, picture, averages, many_coordinates):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+def run(lab: Lab) -> None:
+    exponents()
+    if not lab.quick:
+        line(lab.figures)
+        long_orbits()
+        picture(lab.figures)
+        averages()
+        many_coordinates()

@@ -1,0 +1,97 @@
+"""Runs a study's sweeps through `invmeas fit -m`, and reads their folders back as tables."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from hydra.experimental.callback import Callback
+
+from experiments.output import print_table
+from invmeas import cli
+
+HERE = Path(__file__).resolve().parent
+CPU_FILE = "cpu_seconds.txt"
+QUICK = ("recipe=quick", f"hydra.searchpath=['file://{HERE}']")  # in place of any other recipe
+
+#: The heading and format of a column. Any other column is shown as it is.
+COLUMNS = {
+    "field_error": ("field error", ".1%"),
+    "field_error_rescaled": ("rescaled", ".1%"),
+    "diffusion_error": ("error of D", ".1%"),
+    "excess": ("excess", ".2f"),
+    "cpu_seconds": ("CPU s", ".0f"),
+}
+
+
+@dataclass(frozen=True)
+class Lab:
+    """Sweeps go into `folder`, and pictures into `figures`."""
+
+    folder: Path
+    figures: Path
+    quick: bool
+
+    def sweep(self, name: str, fixed: Sequence[str], varied: Mapping[str, Sequence]) -> Any:
+        """One row for each combination of `varied`: its values, its metrics and its `folder`.
+
+        A finished sweep is read and not run again. A quick one takes each key's first value, or
+        two seeds, as an ensemble needs.
+        """
+        folder = self.folder / name
+        if self.quick:
+            fixed = [*(text for text in fixed if not text.startswith("recipe=")), *QUICK]
+            varied = {key: values[: 1 + (key == "seed")] for key, values in varied.items()}
+        if (folder / "summary.csv").exists():
+            print(f"Reading the finished sweep in {folder}", file=sys.stderr)
+        else:
+            swept = [f"{key}={','.join(map(str, values))}" for key, values in varied.items()]
+            _multirun([*fixed, *swept], folder)
+        jobs = pd.read_csv(folder / "summary.csv").sort_values("job", ignore_index=True)
+        jobs["folder"] = [folder / str(job) for job in jobs["job"]]
+        jobs["cpu_seconds"] = [float((job / CPU_FILE).read_text()) for job in jobs["folder"]]
+        # The summary leaves out a key that has a single value.
+        return jobs.assign(**{key: values[0] for key, values in varied.items() if len(values) == 1})
+
+
+def print_jobs(jobs: Any, keys: Sequence[str], **formats: str) -> None:
+    """The columns `keys`, and then those that every table ends with."""
+    columns = COLUMNS | {key: (key.replace("_", " "), spec) for key, spec in formats.items()}
+    keys = [*keys, "status", "cpu_seconds"]
+    headings, specs = zip(*(columns.get(key, (key, "")) for key in keys), strict=True)
+    rows = [
+        ["" if pd.isna(cell) else format(cell, spec) for cell, spec in zip(row, specs, strict=True)]
+        for row in jobs.reindex(columns=keys).itertuples(index=False)
+    ]
+    print_table(headings, rows)
+
+
+class CpuClock(Callback):
+    """Notes each job's processor time, which unlike its wall time holds on a busy machine."""
+
+    def on_job_start(self, *_: Any, **__: Any) -> None:
+        import_module("invmeas.cli.fit")  # or else the first job would pay for the imports
+        self.start = time.process_time()
+
+    def on_job_end(self, config: Any, job_return: Any, **_: Any) -> None:
+        folder = Path(job_return.hydra_cfg.hydra.runtime.output_dir)
+        (folder / CPU_FILE).write_text(f"{time.process_time() - self.start:.2f}")
+
+
+def _multirun(overrides: Sequence[str], folder: Path) -> None:
+    print("invmeas fit -m", *overrides, file=sys.stderr)
+    clock = f"+hydra.callbacks.clock._target_={__name__}.{CpuClock.__name__}"
+    try:
+        with redirect_stdout(sys.stderr):  # standard output is for the tables
+            status = cli.main(["fit", "-m", *overrides, clock, f"hydra.sweep.dir='{folder}'"])
+    except SystemExit:
+        if not (folder / "summary.csv").exists():
+            raise
+        return  # a job that did not pass is a result, and has its row
+    if status:
+        sys.exit(status)
