@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import max_pool3d
 
@@ -84,7 +83,7 @@ class Density(Objective):
         return edge_rates(self.mesh, speed, diffusion_on(self.dynamics), self.scheme)
 
     def _teleport(self) -> float:
-        return self.teleport * float(self.dynamics.rate.detach())
+        return self.teleport * float(self.dynamics.rate.detach().nan_to_num(1).clamp(1e-150, 1e150))
 
     def _seen(self, mass: Tensor) -> Tensor:
         width = (self.blur.square() + self.dynamics.sensor().detach()).sqrt()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,7 +13,9 @@ from invmeas.velocity import Dynamics, flatten
 
 CHUNK = 2**14  # points at a time, which keeps the velocity's temporaries in cache
 PATHS = 2**11
-FLOOR = 1e-6  # the variance that the integrator's own error is allowed
+# The variance that the integrator's own error is allowed, and a flexible velocity's too. Trusting
+# exact data further only narrows the valleys that the optimizer has to follow.
+FLOOR, FLEXIBLE_FLOOR = 1e-6, 5e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,24 +111,35 @@ class Flow:
 
 
 def _carriers(dynamics: Dynamics, path: list[Tensor], step: Tensor) -> Tensor:
-    """d end / d node for each node of n paths, as (nodes, d, d, n).
+    """d end / d node for each node of n paths, as (nodes, d, d, n), by Magnus's method of order 4.
 
     With the paths on the last axis and in single precision, these small products vectorise.
     """
-    slopes = (
-        (dynamics.jacobian(point) * step[:, None, None] / 2).permute(1, 2, 0).float().contiguous()
-        for point in reversed(path)
-    )
+    slopes = [
+        (dynamics.jacobian(point) * step[:, None, None]).permute(1, 2, 0).float().contiguous()
+        for point in path
+    ]
+    bends = [a + c - 2 * b for a, b, c in zip(slopes, slopes[1:], slopes[2:], strict=False)]
+    bends = [bends[0], *bends, bends[-1]]
     identity = torch.eye(path[0].shape[1], device=step.device)
     backwards = [identity[..., None].repeat(1, 1, len(step))]
-    for after, before in pairwise(slopes):
-        exponent, product = after + before, backwards[-1]
+    for node in reversed(range(len(path) - 1)):
+        before, after = slopes[node : node + 2]
+        exponent = (before + after).sub_(bends[node] + bends[node + 1], alpha=1 / 12).div_(2)
+        _add_product(exponent, after, before, 1 / 12)
+        _add_product(exponent, before, after, -1 / 12)
+        product = backwards[-1]
         for order in (4, 3, 2, 1):  # times the exponential's series, by Horner's rule
-            columns, product = product[:, :, None].unbind(1), backwards[-1].clone()
-            for column, row in zip(columns, exponent, strict=True):
-                product.addcmul_(column, row, value=1 / order)
+            product = _add_product(backwards[-1].clone(), product, exponent, 1 / order)
         backwards.append(product.clamp_(-1e3, 1e3))
     return torch.stack(backwards[::-1]).nan_to_num_(0)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor, factor: float) -> Tensor:
+    """total += factor left right, for matrices (d, d, n)."""
+    for column, row in zip(left[:, :, None].unbind(1), right, strict=True):
+        total.addcmul_(column, row, value=factor)
+    return total
 
 
 class _Ends(torch.autograd.Function):
@@ -174,7 +186,7 @@ class Filtered:
 
 def kalman(dynamics: Dynamics, windows: Windows, flow: Flow, ends: Tensor) -> Filtered:
     """Filter each window from a flat prior. After a break, the filter starts afresh."""
-    variance = dynamics.sensor() + FLOOR
+    variance = dynamics.sensor() + (FLEXIBLE_FLOOR if dynamics.velocity.flexible else FLOOR)
     sensor, identity = variance.diag(), torch.ones_like(variance).diag()
     mean, covariance, account = windows.observed[:, 0], sensor.expand(len(windows), -1, -1), []
     columns = (

@@ -1,10 +1,13 @@
 """Stationarity without a mesh: under the data, E[v . grad f + D : hess f] = 0 for every f."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from invmeas.errors import SolveError
 from invmeas.losses.evidence import Evidence
 from invmeas.losses.objective import Objective
 from invmeas.velocity import Dynamics
@@ -98,7 +101,7 @@ class Stationarity(Objective):
     def _spreading(self, jacobian: Tensor | None) -> Tensor:
         """D as the samples show it, (n or 1, d d).
 
-        To first order, samples seen through a sensor of variance R are stationary for D - (dv/dx) R.
+        To first order, samples with sensor noise of variance R are stationary for D - (dv/dx) R.
         """
         diffusion = self.dynamics.diffusion_at(self.points)
         if jacobian is not None:
@@ -119,11 +122,29 @@ class Stationarity(Objective):
             generated.addcmul_(spread @ self.squares.T, values, value=-1)
             mean += root[:, 0] @ generated
             second += generated.T @ generated
-        return mean, torch.linalg.cholesky_ex(second).L
+        root, failed = torch.linalg.cholesky_ex(second)
+        if failed:
+            raise SolveError("the moments of the stationarity test are singular")
+        return mean, root
+
+
+class Untimed(Stationarity):
+    """Stationarity of the untimed rows alone, beside the transitions that make more of the rest."""
+
+    def __init__(self, dynamics: Dynamics, evidence: Evidence, **options: Any) -> None:
+        rows = evidence.times.isnan()
+        parts = {
+            name: getattr(evidence, name)[rows] for name in ("states", "weights", "times", "record")
+        }
+        super().__init__(dynamics, replace(evidence, **parts), **options)
+
+    @staticmethod
+    def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
+        return len(evidence.states) - len(evidence.timed_rows) >= 100
 
 
 def _condensed(evidence: Evidence, budget: int) -> tuple[Tensor, Tensor, float]:
-    """At most `budget` weighted points that stand for the states, and the samples they are worth."""
+    """At most `budget` weighted points that stand for the states, and their worth in samples."""
     rows = evidence.choose(len(evidence.states), 2_000_000)
     points, weights = evidence.states[rows], evidence.weights[rows]
     count = float(weights.sum() ** 2 / weights.square().sum())

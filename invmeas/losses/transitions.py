@@ -14,6 +14,7 @@ WINDOW = 8  # gaps in a window
 # that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
 TAILS, DELAY_TAILS = 8.0, 40.0
 MOST_STEPS = 500
+EXACT = 5e-4  # a variance of the innovations
 WIDEST = 0.12  # the variance that forcing may add within a gap, if the sampling leaves a choice
 
 
@@ -113,7 +114,11 @@ class Transitions(Objective):
         return self.weight * len(self.windows) / len(windows) * matrix
 
     def _steps(self, windows: Windows) -> int:
-        steps = steps_for(float(windows.gaps.max()), self.dynamics.time_step(self.probes))
+        dynamics, longest = self.dynamics, float(windows.gaps.max())
+        noise = forcing_within(dynamics, self.probes, longest) + dynamics.sensor()
+        # Nearly exact data would let the fit learn the integrator's error.
+        fineness = 2 if noise.max() < EXACT and not self.evidence.delayed else 1
+        steps = steps_for(longest, dynamics.time_step(self.probes) / fineness)
         return min(steps + steps % 2, MOST_STEPS)
 
     @torch.no_grad()

@@ -19,7 +19,7 @@ LEAST_SKILL = 0.12  # what chance gives with that many pairs is below this
 
 @dataclass(frozen=True)
 class Reading:
-    """At `factor` times its pace, the model predicts a share `skill` of the next sample's variance."""
+    """At `factor` times its pace, the model explains a share `skill` of the next sample."""
 
     factor: float
     skill: float

@@ -35,9 +35,7 @@ class Fitting:
     def run(self) -> Model | Ensemble:
         settings, observations = self.settings, self.observations
         if settings.period and observations.spacing is None:
-            raise InputError(
-                "period picks among the aliases of timed samples, and these have no times"
-            )
+            raise InputError("period picks among the aliases of timed samples, and these are not")
         if settings.init and len(settings.init.names) != len(observations.names):
             raise InputError(
                 f"init has the coordinates {settings.init.names}, and these data {observations.names}"
@@ -76,7 +74,7 @@ class Fitting:
             doubts = open_questions(best.dynamics, evidence, best.covariance, best.rivalled)
             if evidence.timed:
                 notes.append(
-                    "The samples are too far apart to predict each other, so their times went unused."
+                    "The samples are too far apart to predict each other; their times are unused."
                 )
             if settings.sensor_noise is None:
                 notes.append(
@@ -125,6 +123,8 @@ def _method(journal: Journal, evidence: Evidence) -> str:
     words = {
         "density": "the Fokker-Planck steady state",
         "stationarity": "mesh-free stationarity",
+        "untimed": "the stationarity of the untimed rows",
+        "attraction": "a pull towards the data",
         "transitions": "the transitions between samples",
     }
     used = ", ".join(words.get(name, name) for name in entry["terms"] if name != "prior")

@@ -1,5 +1,6 @@
 """The Lightning module that runs any stage."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +31,7 @@ class StageModule(LightningModule):
         self.terms: dict[str, float] = {}  # of the lowest loss in this round
         self.losses: list[float] = []  # every loss evaluated in this round
         self.idle_rounds = 0
+        self.sound = copy.deepcopy(dynamics.state_dict())  # as the last whole round left them
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return OPTIMIZERS[self.optimizer_name](self)
@@ -57,6 +59,7 @@ class StageModule(LightningModule):
         return total
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self.sound = copy.deepcopy(self.dynamics.state_dict())
         gain = self.losses[0] - min(self.losses)
         change = max(
             float((now - before).norm() / (before.norm() + floor))

@@ -12,6 +12,7 @@ from invmeas.errors import InputError
 from invmeas.velocity import Dynamics, flatten
 
 ITERATIONS = 20
+STRIDE = 3.0  # the most that one step changes the logarithm of the rate or of a noise
 MOST_PARAMETERS = 3000  # Gauss-Newton holds a dense square matrix of them
 
 
@@ -34,6 +35,10 @@ class _LineOptimizer(Optimizer):
         self.problem, self.parameters = problem, list(problem.dynamics.parameters())
         super().__init__(self.parameters, {})
 
+    def _differentiate(self, closure: Callable[[], Tensor]) -> float:
+        with torch.enable_grad():
+            return float(closure().detach())
+
     def _gradient(self) -> Tensor:
         parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
         return torch.cat([part.flatten() for part in parts])
@@ -51,48 +56,74 @@ def _move(dynamics: Dynamics, vector: Tensor) -> None:
         parameter.copy_(part.view_as(parameter))
 
 
+def _descent(root: Tensor, gradient: Tensor) -> Tensor:
+    return -torch.cholesky_solve(gradient[:, None], root)[:, 0]
+
+
 class GaussNewton(_LineOptimizer):
     """Levenberg-Marquardt, with the damping raised until a step lowers the loss."""
 
     damping = 1e-4  # over the mean curvature
     remaining = math.inf  # what an undamped step promised to gain, before the last step
+    previous: Tensor | None = None  # the last step
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        with torch.enable_grad():
-            loss = closure()
-        dynamics, gradient, matrix = (
-            self.problem.dynamics,
-            self._gradient(),
-            self.problem.curvature(),
-        )
-        start, size = flatten(dynamics), dynamics.drift_size
+        dynamics, loss = self.problem.dynamics, self._differentiate(closure)
+        start, gradient = flatten(dynamics), self._gradient()
+        matrix, scale = self._model(gradient)
+        logarithms = [0, *range(dynamics.drift_size, len(start))]
+        for attempt in range(8):
+            root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
+            move = self._steadied(_descent(root, gradient), matrix)
+            move[logarithms] = move[logarithms].clamp(-STRIDE, STRIDE)
+            slope = gradient + matrix @ move  # what the quadratic model expects after the move
+            promised = -float(move @ (gradient + slope)) / 2
+            gained = -math.inf if failed else loss - self._value_at(start + move)
+            if -math.inf < gained < promised / 2 and promised > 1:
+                # A narrow valley bends away from a straight step. The gradient's surprise at the
+                # step's end leads back to the floor, on the same factors.
+                self._differentiate(closure)
+                bend = _descent(root, self._gradient() - slope)
+                slight = bend.norm() < move.norm() / 2
+                if slight and (more := loss - self._value_at(start + move + bend)) > gained:
+                    move, gained = move + bend, more
+            if gained > 0 and promised > 0:
+                _move(dynamics, start + move)
+                ratio, self.previous = min(gained / promised, 1), move
+                self.damping = max(self.damping * max(0.05, 1 - (2 * ratio - 1) ** 3), 1e-12)
+                return loss
+            if 0 <= promised < 0.01 and not failed:
+                break
+            self.damping, self.previous = self.damping * 4 * 2**attempt, None
+        _move(dynamics, start)
+        return loss
+
+    def _model(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The curvature in the free parameters, and the diagonal that the damping multiplies."""
+        dynamics, matrix = self.problem.dynamics, self.problem.curvature()
+        size, free = dynamics.drift_size, dynamics.free()
         scale = matrix.diagonal() + 1e-3
         scale[:size] = scale[:size].mean()
         # A vanishing noise loses its curvature faster than its gradient. This bounds its steps.
         matrix.diagonal()[size:] += gradient[size:].abs() / 1.5
-        free = dynamics.free()
         matrix *= free.outer(free)
         for floor in (1e-11, 1e-8, 1e-5):  # rounding can leave the matrix short of definite
             self.root, failed = torch.linalg.cholesky_ex(matrix + (floor * scale).diag())
             if not failed:
                 break
-        whitened = torch.linalg.solve_triangular(self.root, gradient[:, None], upper=False)
-        self.remaining = math.inf if failed else float(whitened.square().sum()) / 2
-        for attempt in range(8):
-            root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
-            move = -torch.cholesky_solve(gradient[:, None], root)[:, 0]
-            promised = -float(move @ (gradient + matrix @ move / 2))
-            gained = -math.inf if failed else float(loss) - self._value_at(start + move)
-            if gained > 0:
-                ratio = min(gained / promised, 1)
-                self.damping = max(self.damping * max(0.05, 1 - (2 * ratio - 1) ** 3), 1e-12)
-                return loss
-            if promised < 0.01 and not failed:
-                break
-            self.damping *= 4 * 2**attempt
-        _move(self.problem.dynamics, start)
-        return loss
+        self.remaining = (
+            math.inf if failed else -float(gradient @ _descent(self.root, gradient)) / 2
+        )
+        return matrix, scale
+
+    def _steadied(self, move: Tensor, matrix: Tensor) -> Tensor:
+        """Objectives change between steps, which can make steps swing. Go to the swing's centre."""
+        if self.previous is None:
+            return move
+        along = matrix @ self.previous
+        echo = min(float(move @ along / (self.previous @ along)), 0)
+        return move + echo**2 / (1 - echo) * self.previous
 
     def variances(self) -> Tensor:
         """Of the parameters, by the last step's curvature."""
@@ -108,16 +139,14 @@ class ConjugateGradients(_LineOptimizer):
     def step(self, closure: Any = None) -> Any:
         direction = previous = None
         for _ in range(ITERATIONS):
-            with torch.enable_grad():
-                loss = closure()
-            gradient = self._gradient()
+            loss, gradient = self._differentiate(closure), self._gradient()
             if direction is not None and previous is not None:
                 share = gradient @ (gradient - previous) / (previous @ previous)
                 direction = share.clamp(min=0) * direction - gradient
             if direction is None or direction @ gradient >= 0:
                 direction = -gradient
             previous = gradient
-            if not self._search(float(loss), gradient, direction / direction.norm()):
+            if not self._search(loss, gradient, direction / direction.norm()):
                 break
         return loss
 

@@ -16,8 +16,8 @@ from invmeas.velocity.noise import FIRST_DIFFUSION
 class Stage:
     """Objectives to add up, an optimizer and a stopping rule.
 
-    A round is one Gauss-Newton step, 20 of L-BFGS or conjugate gradients, or 60 of Adam. The stage ends
-    after `rounds`, or once a round gains less than `tolerance` in log-likelihood.
+    A round is one Gauss-Newton step, 20 of L-BFGS or conjugate gradients, or 60 of Adam. The
+    stage ends after `rounds`, or once less than `tolerance` in log-likelihood is left to gain.
     """
 
     name: str
@@ -42,7 +42,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`scouting` runs from each of up to `starts` starting fields, and `finishing` from the best."""
+    """`scouting` runs from up to `starts` starting fields, and `finishing` from the best."""
 
     scouting: tuple[Stage, ...]
     finishing: tuple[Stage, ...] = ()

@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
+from invmeas.errors import SolveError
 from invmeas.losses import OBJECTIVES, Evidence, Objective, Prior, Regression
 from invmeas.training.identifiability import has_fixed_pace
 from invmeas.training.module import StageModule
@@ -114,9 +115,13 @@ class Runner:
                 callbacks=list(self.callbacks),
                 barebones=True,
             )
-            trainer.fit(module, range(stage.rounds))
-            dynamics.to(device)  # Lightning hands a module back on the CPU
-            covariance = _covariance(dynamics, objectives)
+            try:
+                trainer.fit(module, range(stage.rounds))
+                # Lightning hands a module back on the CPU.
+                covariance = _covariance(dynamics.to(device), objectives)
+            except SolveError:  # the stage ends at its last sound point, for the verdict to judge
+                dynamics.to(device).load_state_dict(module.sound)
+                covariance = None
         state = {name: value.cpu().clone() for name, value in dynamics.state_dict().items()}
         return self.journal.record(
             {

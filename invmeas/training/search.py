@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from invmeas.losses import OBJECTIVES
@@ -21,6 +20,7 @@ from invmeas.velocity import Dynamics
 
 ATTEMPTS = 3
 TIE = 5.0  # in log-likelihood
+SLACK = 3e-3  # a diffusion, at unit variance and speed
 NOTHING: Entry = {"terms": {}, "covariance": None}
 
 
@@ -104,7 +104,9 @@ class Search:
                 entry = self.runner.run(stage, dynamics, clocked)
         # Only objectives that use the timestamps keep the start's clock.
         timing = any(OBJECTIVES[name].needs_clock for name in entry["terms"])
-        return Candidate(dynamics, sum(entry["terms"].values()), entry["covariance"], timing)
+        return Candidate(
+            dynamics, sum(entry["terms"].values()) or math.inf, entry["covariance"], timing
+        )
 
     def _ranked(self, scouted: list[Candidate]) -> Iterator[Candidate]:
         """From most to least credible: by agreement with the timestamps if any, else by loss."""
@@ -128,6 +130,10 @@ class Search:
 
     def _retimed(self, dynamics: Dynamics, factor: float) -> Dynamics:
         dynamics, points = copy.deepcopy(dynamics), self.runner.evidence.draw(500)
+        # Until the model keeps time exactly, the filter needs some noise to stay on the data.
+        levels = dynamics.diffusion_at(points).diagonal(dim1=-2, dim2=-1) / dynamics.rate
+        dynamics.diffusion.set_level(levels.reshape(-1, points.shape[1]).mean(0).clamp(min=SLACK))
+        dynamics.sensor.reset()
         if not dynamics.known:
             target = factor * dynamics.drift(points).detach()
             dynamics.log_rate.data += math.log(factor)

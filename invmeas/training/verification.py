@@ -71,7 +71,7 @@ def _distribution_gap(simulated: Tensor, observed: Tensor, generator: torch.Gene
 
 
 def _pairs(evidence: Evidence) -> tuple[Tensor, Tensor]:
-    """Half the squared distance (n, d) within pairs up to a period and a half apart, and the gaps."""
+    """Half the squared change (n, d) over up to a period and a half, and the time it took."""
     longest = 9 * evidence.persistence if evidence.persistence > 1 else 3
     strides = torch.linspace(1, longest, 12).round().long().unique().tolist()
     earlier, later, gaps = map(
@@ -91,7 +91,7 @@ def _autocovariance(paths: Tensor) -> Tensor:
 def _correlation_gap(
     covariance: Tensor, step: float, sensor: Tensor, observed: Tensor, gaps: Tensor
 ) -> float:
-    """The mean gap between the two autocorrelations, in 24 bins of lag, for the worst coordinate."""
+    """The mean gap between the autocorrelations, in 24 bins of lag, for the worst coordinate."""
     position = (gaps / step).clamp(max=len(covariance) - 2)
     below = position.long()
     expected = covariance[below].lerp(covariance[below + 1], (position - below)[:, None])

@@ -187,7 +187,7 @@ class Dynamics(nn.Module):
 
     @torch.no_grad()
     def noise_slopes(self, function: Callable[[], Tensor]) -> Tensor:
-        """The derivatives of `function()`, on a new last axis, by the rate and each noise parameter.
+        """The derivatives of `function()`, on a new last axis, by the rate and the noises.
 
         They only shape Gauss-Newton steps, so forward differences are accurate enough.
         """

@@ -58,6 +58,8 @@ class Diffusion(nn.Module):
         """Make a learned D about `levels` along the axes."""
         if self.form != "given":
             logs = (torch.as_tensor(levels).to(self.fixed).clamp(min=1e-8) / FIRST_DIFFUSION).log()
+            if self.form in ("full", "state"):
+                self.shear.zero_()
             self.log_level.copy_(logs.mean() if self.form == "scalar" else logs)
 
     def forward(self, points: Tensor) -> Tensor:
@@ -88,6 +90,12 @@ class Sensor(nn.Module):
                 f"of the {channels}; found {setting!r}"
             )
         self.register_buffer("fixed", (spread.expand(channels)[self.channel] / scale).square())
+
+    @torch.no_grad()
+    def reset(self) -> None:
+        """Back to the first guess."""
+        if not self.given:
+            self.log_level.zero_()
 
     def forward(self) -> Tensor:
         """The variance on each standardised coordinate, (d,)."""

@@ -74,6 +74,7 @@ class Polynomial(Velocity):
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         self.monomials = Monomials(layout.dimension, self.degree)
+        self.work = len(self.monomials.powers)
         shape = len(self.monomials.powers), len(layout.learned)
         self.weights = nn.Parameter(torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("kept", torch.ones_like(self.weights))

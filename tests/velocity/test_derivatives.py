@@ -69,9 +69,11 @@ def test_a_velocitys_jacobian_is_autograds(kind):
 def test_a_piecewise_jacobian_is_the_slope_across_faces():
     velocity = dynamics_of(VELOCITIES["piecewise"]()).velocity.requires_grad_(False)
     steps = 2.5 * torch.arange(5)
-    velocity.faces[0].copy_(2 * steps[:, None] + 3 * steps[:4])
-    velocity.faces[1].copy_(-steps[:4, None] + 4 * steps)
-    assert velocity.jacobian(normal(1, 2) / 9)[0].tolist() == [[2, 3], [-1, 4]]
+    planes = 2 * steps[:, None] + 3 * steps[:4], -steps[:4, None] + 4 * steps
+    for faces, values in zip(velocity.faces, planes, strict=True):
+        faces.amplitudes.copy_(faces.basis0 @ values.double() @ faces.basis1.T / faces.spreads)
+    slopes = velocity.jacobian(normal(1, 2) / 9)[0]
+    assert_close(slopes, slopes.new_tensor([[2, 3], [-1, 4]]))
 
 
 @pytest.mark.parametrize("kind", VELOCITIES)
