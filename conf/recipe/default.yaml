@@ -62,7 +62,7 @@ finishing:
     adapt_prior: true
     doubt_sensor: true
     rounds: 10
-    tolerance: 20
+    tolerance: 3
     objectives:
       <<: *timed
       untimed: {<<: *sharp, budget: 50000}

@@ -60,8 +60,12 @@ class Evidence:
 
     def displacement(self, stride: int) -> float:
         """Half the mean square change over `stride` rows: one minus the autocorrelation."""
+        return float(self._displacements(stride).mean())
+
+    def _displacements(self, stride: int) -> Tensor:
+        """Of each coordinate, and NaN without enough pairs."""
         earlier, later, _ = self.pairs(stride, 20_000)
-        return float((later - earlier).square().mean() / 2) if len(earlier) > 10 else math.nan
+        return (later - earlier).square().mean(0) / (2 if len(earlier) > 10 else math.nan)
 
     @cached_property
     def timed_rows(self) -> Tensor:
@@ -95,10 +99,12 @@ class Evidence:
 
     @cached_property
     def persistence(self) -> int:
-        """The rows after which the autocorrelation has halved."""
-        half = (1 - self.displacement(1)) / 2
-        lasting = (k for k in self._strides() if not 1 - self.displacement(k) > half > 0.1)
-        return next(lasting, len(self.states) // 4)
+        """The rows after which the slowest coordinate's autocorrelation has halved."""
+        half = (1 - self._displacements(1)) / 2
+        for stride in self._strides():
+            if not ((1 - self._displacements(stride) > half) & (half > 0.1)).any():
+                break
+        return stride
 
     def _strides(self) -> list[int]:
         rungs = int(math.log(max(1, len(self.timed_rows) / 4), 1.3)) + 1

@@ -162,9 +162,11 @@ class _Ends(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         flow, dynamics = ctx.flow, ctx.dynamics
         nudges = (upstream[:, :, None] @ flow.carriers.flatten(3)).view(flow.nodes.shape)
-        nudges = (nudges * flow.shares[..., None]).flatten(0, 2).split(CHUNK)
+        nudges = (nudges * flow.shares[..., None]).flatten(0, 2)
         total = upstream.new_zeros(len(flow.parameters))
-        for nodes, nudge in zip(flow.nodes.flatten(0, 2).split(CHUNK), nudges, strict=True):
+        for nodes, nudge in zip(
+            flow.nodes.flatten(0, 2).split(CHUNK), nudges.split(CHUNK), strict=True
+        ):
             with torch.enable_grad():
                 total += dynamics.gradient((dynamics.drift(nodes) * nudge).sum())
         parameters = list(dynamics.parameters())

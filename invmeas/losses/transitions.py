@@ -15,7 +15,7 @@ WINDOW = 8  # gaps in a window
 TAILS, DELAY_TAILS = 8.0, 40.0
 MOST_STEPS = 500
 EXACT = 5e-4  # a variance of the innovations
-WIDEST = 0.12  # the variance that forcing may add within a gap, if the sampling leaves a choice
+WIDEST = 0.07  # the variance that forcing may add within a gap, if the sampling leaves a choice
 
 
 class Transitions(Objective):

@@ -10,6 +10,7 @@ from torch import nn
 from invmeas.data import Observations, prepare
 from invmeas.model import Ensemble, Fitted, Model, load
 from invmeas.training.fitting import Fitting
+from invmeas.training.recipe import Recipe
 from invmeas.training.settings import Settings
 
 
@@ -30,7 +31,7 @@ def fit(
     init: Fitted | str | os.PathLike[str] | None = None,
     seed: int = Settings.seed,
     names: Sequence[str] | None = None,
-    recipe: str | Mapping[str, Any] | None = None,
+    recipe: str | Mapping[str, Any] | Recipe | None = None,
     optimizer: str | None = None,
     mesh: str | None = None,
     accelerator: str = Settings.accelerator,

@@ -35,7 +35,7 @@ class Fitting:
     def run(self) -> Model | Ensemble:
         settings, observations = self.settings, self.observations
         if settings.period and observations.spacing is None:
-            raise InputError("period picks among the aliases of timed samples, and these are not")
+            raise InputError("period picks among aliases, which samples without times lack")
         if settings.init and len(settings.init.names) != len(observations.names):
             raise InputError(
                 f"init has the coordinates {settings.init.names}, and these data {observations.names}"

@@ -6,7 +6,9 @@ from torch import Tensor
 from invmeas.losses import Evidence
 from invmeas.velocity import Dynamics
 
-LOOSE = 0.15  # a standard error of the field, over the field, that counts as undetermined
+# A standard error of the field, over the field, that counts as undetermined. Sampling noise alone
+# lends the stationarity test enough curvature to claim little more than this.
+LOOSE = 0.05
 
 
 @torch.no_grad()
@@ -34,7 +36,8 @@ def field_error(dynamics: Dynamics, evidence: Evidence, covariance: Tensor) -> f
     points, size = evidence.draw(500), dynamics.drift_size
     slopes = dynamics.slopes(points).flatten(0, 1).cpu()
     field = dynamics.drift(points)[:, dynamics.learned].flatten().cpu()
-    slopes -= field.outer(field @ slopes) / (field @ field)  # a change of speed is no current
+    if not has_fixed_pace(dynamics, evidence):  # then a change of speed is no error
+        slopes -= field.outer(field @ slopes) / (field @ field)
     return float(((slopes @ covariance[:size, :size]) * slopes).sum().sqrt() / field.norm())
 
 

@@ -53,7 +53,7 @@ class MLP(Velocity):
         self.register_buffer("origin", flatten(self).detach())
         self.register_buffer("strength", self.origin.new_tensor(0.3))
 
-    def _layers(self, points: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    def _layers(self, points: Tensor) -> tuple[list[nn.Parameter], list[Tensor], Tensor]:
         """Each layer's weights and inputs, and the output.
 
         A unit's tanh(u) is held as sigmoid(2 u) = (1 + tanh u) / 2, which is seven times quicker.

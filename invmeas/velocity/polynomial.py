@@ -84,7 +84,7 @@ class Polynomial(Velocity):
         return self.weights * self.kept
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.monomials(points) @ self.coefficients
+        return (self.coefficients.T @ self.monomials(points).T).T.contiguous()
 
     def jacobian(self, points: Tensor) -> Tensor:
         slopes = (self.monomials.derivative @ self.coefficients).permute(1, 2, 0)

@@ -35,7 +35,7 @@ def exact(history, leads, sensor_noise=0.0, k=0.5, spacing=0.5):
         ([14.0], 0.0),
         ([9, 8, 11, 14], 0.0),
         ([9, np.nan, 14, np.nan, np.nan], 0.0),
-        ([13, 14, np.nan, 13, 14, 13], 0.5),
+        ([13, 14, np.nan, 13, 14, 16], 1.0),
     ],
     ids=["one sample", "record", "gaps", "noisy sensor"],
 )
