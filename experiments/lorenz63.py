@@ -14,9 +14,11 @@ SIGMA = (
 
 def run(lab: Lab) -> None:
     fixed = ["experiment=lorenz63", *(["data.samples=1000"] if lab.quick else [])]
-    free = lab.sweep("free", fixed, {"velocity": ["polynomial", "mlp"]})
+    cubic = lab.sweep("polynomial", [*fixed, "velocity=polynomial"], {})
     named = lab.sweep("sigma", [*fixed, *SIGMA], {})
-    paper = lab.sweep("paper", [*fixed, "recipe=paper"], {"velocity": ["polynomial"]})
-    print_jobs(pd.concat([free, named, paper]), ["recipe", "velocity", "field_error", "excess"])
-    for jobs in (free, named):
+    paper = lab.sweep("paper", [*fixed, "velocity=polynomial", "recipe=paper"], {})
+    network = lab.sweep("mlp", fixed, {})
+    everything = pd.concat([cubic, named, network, paper])
+    print_jobs(everything, ["recipe", "velocity", "field_error", "excess"])
+    for jobs in (cubic, named):
         print(f"```\n{invmeas.load(jobs['folder'][0]).equations()}\n```\n")

@@ -41,7 +41,8 @@ def forward(lab: Lab) -> None:
         shades = PowerNorm(0.6, 0, float(histogram.max()))
         shown = [(histogram, "Blues", "histogram"), (masses[-1], "Oranges", "solver")]
         for axes, (mass, colours, title) in zip(pair, shown, strict=True):
-            axes.imshow(mass.numpy().T, colours, shades, origin="lower", extent=np.ravel(BOX))
+            visited = np.ma.masked_less(mass.numpy().T, 1e-5)
+            axes.imshow(visited, colours, shades, origin="lower", extent=np.ravel(BOX))
             label(axes, "x", title=f"D = {diffusion}: {title}")
     print_table(["D", "scheme", *(f"{n} x {n}" for n in sides), "sampling noise"], rows)
     save(figure, lab.figures / "van_der_pol_forward.png", colours=64)
@@ -74,15 +75,15 @@ def sampling(lab: Lab) -> None:
 
 
 def stability(lab: Lab) -> None:
-    """The field's error against fewer samples and more noise, over three recordings of each."""
+    """The field's error against fewer samples and more noise, over two recordings of each."""
     fixed, rows = [EXPERIMENT, "velocity=polynomial"], []
-    varied = {"data.samples": [250, 1000, 4000], "data.seed": range(3)}
+    varied = {"data.samples": [250, 1000, 4000], "data.seed": range(2)}
     for noise in (0.03,) if lab.quick else (0.03, 0.1, 0.3):
         jobs = lab.sweep(f"noise_{noise}", [*fixed, f"data.sensor_noise={noise}"], varied)
-        errors = jobs.groupby("data.samples")["field_error"]
-        cells = [f"{e.median():.1%} ({e.max():.1%})" for _, e in errors]
-        rows.append([noise, *cells, f"{(jobs['status'] == 'passed').sum()} of {len(jobs)}"])
-    print_table(["sensor noise", *(f"{n:,} samples" for n in errors.groups), "passed"], rows)
+        marks = np.where(jobs["status"] == "passed", "", " (unverified)")
+        errors = (jobs["field_error"].map("{:.1%}".format) + marks).groupby(jobs["data.samples"])
+        rows.append([noise, *errors.agg(", ".join)])
+    print_table(["sensor noise", *(f"{n:,} samples" for n in errors.groups)], rows)
 
 
 def _states(samples: int, forcing: float = 0.02, seed: int = 0) -> np.ndarray:

@@ -86,8 +86,11 @@ def main(quick: bool) -> None:
         times = case.times(50 if quick else LENGTH)
         samples = record(van_der_pol, RECORDS, times, case.forcing, case.sensor_noise)
         recordings.append((samples, times))
-    rows = [
-        [name, *(best(attempts, *recording) for recording in recordings)]
-        for name, attempts in methods(quick)
-    ]
-    print_table(["method", *cases], rows)
+
+    def row(name: str, attempts: list[Attempt]) -> list[str]:
+        # The paper's recipe is slow, and meant for slow samples: it runs on that case alone.
+        skipped = len(recordings) - 1 if "paper" in name else 0
+        cells = [best(attempts, *recording) for recording in recordings[skipped:]]
+        return [name, *["not run"] * skipped, *cells]
+
+    print_table(["method", *cases], (row(*method) for method in methods(quick)))

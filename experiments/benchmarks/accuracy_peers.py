@@ -23,8 +23,8 @@ def plain_sindy() -> list[Attempt]:
 
 
 def weak_sindy() -> list[Attempt]:
-    """Test functions that reach over 5 to 40 samples either way."""
-    return [partial(_weak, *setting) for setting in product((5, 10, 20, 40), THRESHOLDS)]
+    """Test functions that reach over 2 to 20 samples either way."""
+    return [partial(_weak, *setting) for setting in product((2, 5, 10, 20), THRESHOLDS)]
 
 
 def neural_ode(iterations: int) -> list[Attempt]:

@@ -26,7 +26,7 @@ def measure(rows: int, quick: bool) -> dict[str, float]:
     taken = {
         "fit, MLP": seconds(lambda: fit(invmeas.MLP())),
         "fit, cubic": seconds(lambda: fit(invmeas.Polynomial())),
-        "fit, 3 cubic members": seconds(lambda: fit(invmeas.Polynomial(), members=3)),
+        "fit, 2 cubic members": seconds(lambda: fit(invmeas.Polynomial(), members=2)),
     }
     model, states, leads = models[0], samples.reshape(-1, 2), SPACING * np.arange(1, 51)
     source = Source(invmeas.Recording(samples, times, ("x", "y"), ()), "Synthetic Brusselator")

@@ -1,11 +1,13 @@
-"""One step on the density under each loss, velocity and optimizer, on two sizes of grid."""
+"""One step on the density under each loss, velocity and optimizer, on two sizes of grid.
+
+A step is a whole Gauss-Newton iteration, or for any other optimizer one evaluation of the loss.
+"""
 
 import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import Callback
 
 import invmeas
@@ -13,10 +15,9 @@ from experiments.benchmarks import workloads
 from experiments.output import print_table
 from invmeas.data import Observations, prepare
 from invmeas.training import Fitting, Settings
-from invmeas.training.optimizers import ITERATIONS
 
-SIDES = (40, 126)
-ROUNDS = 3
+SIDES = (28, 90)
+ROUNDS = 2
 CHOICES: dict[str, dict[str, Any]] = {
     "KL, MLP, Adam": {},
     **{f"loss={name}": {"loss": name} for name in ("js", "l2", "w2")},
@@ -37,7 +38,7 @@ class Stopwatch(Callback):
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         if "density" in module.objectives:
-            steps = 1 if module.optimizer_name == "gauss_newton" else ITERATIONS
+            steps = 1 if module.optimizer_name == "gauss_newton" else len(module.losses)
             self.steps.append((time.perf_counter() - self.start) / steps)
         if len(self.steps) == self.rounds:
             raise StopFit
@@ -55,14 +56,14 @@ def step_seconds(data: Observations, side: int, rounds: int, choice: dict[str, A
     stopwatch = Stopwatch(rounds)
     with suppress(StopFit):
         Fitting(data, settings, [stopwatch]).run()
-    return float(np.median(stopwatch.steps))
+    return stopwatch.steps[-1]
 
 
 def main(quick: bool) -> None:
     data = prepare(workloads.recording(workloads.ROWS[0])[0].reshape(-1, 2))
     sides, rounds = ((10,), 1) if quick else (SIDES, ROUNDS)
-    rows = [
+    rows = (
         [name, *(f"{1e3 * step_seconds(data, side, rounds, choice):.1f}" for side in sides)]
         for name, choice in CHOICES.items()
-    ]
+    )
     print_table(["ms a step", *(f"{side} x {side}" for side in sides)], rows)
