@@ -2,72 +2,139 @@
 
 import time
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from invmeas import Polynomial, fit
-from invmeas.data import examples
+from invmeas import Polynomial, fit, forecast_skill
+from invmeas.sde import Field, integrate, normal_like, systems
 from invmeas.training import Recipe, Stage
+
+
+def van_der_pol(states: Tensor) -> Tensor:
+    x, y = states.T
+    return torch.stack([y, 3 * (1 - x**2) * y - x], 1)
+
+
+def duffing(states: Tensor) -> Tensor:
+    x, y = states.T
+    return torch.stack([y, x - x**3 - y], 1)
+
+
+def roessler(states: Tensor) -> Tensor:
+    x, y, z = states.T
+    return torch.stack([-y - z, x + 0.2 * y, 0.2 + z * (x - 5.7)], 1)
 
 
 @dataclass(frozen=True)
 class Problem:
-    source: examples.Source
-    polynomial: bool
+    """A synthetic recording of `shape` (records, samples, d), and the parts to try it without."""
 
-    def outcome(self, recipe: Recipe) -> str:
-        """The field's error, after the best change of speed if the data have no times."""
-        recording, started = self.source.recording, time.process_time()
-        velocity = Polynomial() if self.polynomial else None
-        model = fit(recording, velocity=velocity, recipe=recipe)
-        seconds, points = time.process_time() - started, torch.tensor(self.states())
-        got, want = (f(points).flatten() for f in (model.velocity, self.source.field) if f)
-        got *= (got @ want) / (got @ got) if recording.times is None else 1
-        failed = "" if model.verified else ", failed"
-        return f"{(got - want).norm() / want.norm():.1%}{failed} ({seconds:.0f} s)"
+    title: str
+    parts: tuple[str, ...]
+    drift: Field
+    shape: tuple[int, int, int]
+    spacing: float
+    forcing: float = 0.0
+    sensor_noise: float = 0.0
+    jitter: float = 0.0
+    step: float = 0.03
+    seen: str = "timed"  # or "untimed", or "one signal"
+    options: dict[str, Any] = field(default_factory=dict)
 
-    def states(self) -> list[list[float]]:
-        records = self.source.recording.samples
-        rows = (
-            [row for record in records for row in record] if isinstance(records, list) else records
+    def record(self) -> tuple[Tensor, Tensor]:
+        generator, (records, count, dimension) = torch.Generator().manual_seed(0), self.shape
+        uneven = self.jitter * (2 * torch.rand(count, generator=generator).double() - 1)
+        times = 60 + (self.spacing * (1 + uneven)).cumsum(0)
+        start = 2 * torch.rand(records, dimension, generator=generator).double()
+
+        def noise(like: Tensor) -> Tensor:
+            return (2 * self.forcing) ** 0.5 * normal_like(like, generator)
+
+        paths = integrate(self.drift, start, torch.cat([0 * times[:1], times]), self.step, noise)
+        return paths[1:].transpose(0, 1), times
+
+    def outcome(self, states: Tensor, times: Tensor, recipe: Recipe) -> str:
+        """The field's error, after the best change of speed if that is open, or forecast skill."""
+        samples = states + self.sensor_noise * normal_like(states, torch.Generator().manual_seed(1))
+        points, started = states.flatten(0, 1), time.process_time()
+        if self.seen == "one signal":
+            model = fit(samples[1:, :, :1], times, recipe=recipe, **self.options)
+            score = f"{forecast_skill(model, samples[0, :, 0], times).scores['model'].crps:.3f}"
+        else:
+            data = (samples, times) if self.seen == "timed" else (samples.flatten(0, 1), None)
+            model = fit(*data, recipe=recipe, **self.options)
+            got, want = model.velocity(points).flatten(), self.drift(points).flatten()
+            got *= (got @ want) / (got @ got) if "time_scale" in model.undetermined else 1
+            score = f"{(got - want).norm() / want.norm():.1%}"
+        return (
+            f"{score}{'' if model.verified else ', failed'} ({time.process_time() - started:.0f} s)"
         )
-        return [list(row) for row in rows[:4000]]
 
 
-def variants(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
-    """The whole recipe, and then without each stage and without each objective."""
+CUBIC = {"velocity": Polynomial()}
+PROBLEMS = [
+    Problem(
+        "stiff cycle, untimed, MLP",
+        ("coarse", "fine", "density", "stationarity"),
+        *(van_der_pol, (10, 400, 2), 0.37),
+        seen="untimed",
+    ),
+    Problem(
+        "Lorenz-63's first component, 100,000 untimed samples, cubic",
+        ("complete", "prune"),
+        *(systems.lorenz63, (2000, 50, 3), 0.5, 10.0),
+        step=0.01,
+        seen="untimed",
+        options=CUBIC | {"diffusion": 10, "known": {1: "x*(28 - z) - y", 2: "x*y - 8/3*z"}},
+    ),
+    Problem(
+        "stiff cycle, slow uneven samples, MLP",
+        ("sharpen", "track"),
+        *(van_der_pol, (40, 50, 2), 3.0, 0.0, 0.02, 0.6),
+    ),
+    Problem(
+        "two wells, slow samples, cubic",
+        ("settle",),
+        *(duffing, (100, 100, 2), 1.0, 0.15),
+        options=CUBIC,
+    ),
+    Problem(
+        "Roessler's x alone, held-out CRPS",
+        ("follow", "attraction"),
+        *(roessler, (4, 600, 3), 0.25, 0.0, 0.02),
+        seen="one signal",
+        options={"dimension": 4},
+    ),
+]
 
-    def changed(name: str) -> Recipe:
-        def kept(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-            return tuple(
-                replace(stage, objectives={k: v for k, v in stage.objectives.items() if k != name})
-                for stage in stages
-                if stage.name != name
-            )
 
-        return replace(recipe, scouting=kept(recipe.scouting), finishing=kept(recipe.finishing))
+def without(recipe: Recipe, name: str) -> Recipe:
+    """The recipe less the stages, or the objective, of that name."""
 
-    yield "nothing", recipe
-    for name in [*dict.fromkeys(stage.name for stage in recipe.stages), "density", "stationarity"]:
-        yield f"`{name}`", changed(name)
+    def kept(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+        return tuple(
+            replace(stage, objectives={k: v for k, v in stage.objectives.items() if k != name})
+            for stage in stages
+            if stage.name != name
+        )
+
+    return replace(recipe, scouting=kept(recipe.scouting), finishing=kept(recipe.finishing))
 
 
 def main() -> None:
-    clean = {"forcing": 0.0, "sensor_noise": 0.0, "timed": False}
-    problems = {
-        "untimed cycle, MLP": Problem(examples.van_der_pol(samples=40_000, **clean), False),
-        "slow samples, cubic": Problem(examples.van_der_pol(spacing=3.0, samples=2000), True),
-        "fast samples, cubic": Problem(
-            examples.van_der_pol(spacing=0.5, forcing=0.2, samples=10_000), True
-        ),
-    }
-    print(f"| without | {' | '.join(problems)} |\n|{' --- |' * (len(problems) + 1)}")
-    for name, recipe in variants(replace(Recipe.of("default"), starts=2)):
-        with warnings.catch_warnings(action="ignore"):
-            cells = [problem.outcome(recipe) for problem in problems.values()]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    recipe = Recipe.of("default")
+    print("| problem | whole recipe | without | then |\n| --- | --- | --- | --- |")
+    with warnings.catch_warnings(action="ignore"):
+        for problem in PROBLEMS:
+            data = problem.record()
+            lead = f"{problem.title} | {problem.outcome(*data, recipe)}"
+            for part in problem.parts:
+                outcome = problem.outcome(*data, without(recipe, part))
+                print(f"| {lead} | `{part}` | {outcome} |", flush=True)
+                lead = " |"
 
 
 if __name__ == "__main__":

@@ -1,0 +1,32 @@
+"""Checkpoints of every released format go on loading, and give the values that they gave then.
+
+The files are never regenerated: a new format adds its own folder.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import invmeas
+
+RELEASED = sorted((Path(__file__).parent / "released").glob("*/*.ckpt"))
+
+
+def test_the_present_format_is_among_them():
+    from invmeas.model.checkpoint import VERSION
+
+    assert any(path.parent.name == f"version{VERSION}" for path in RELEASED)
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_checkpoint_opens_whole(path):
+    model, then = invmeas.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert_allclose(model.velocity(then["states"]), then["velocity"], rtol=1e-9)
+    assert_allclose(model.diffusion_at(then["states"]), then["diffusion"], rtol=1e-9)
+    assert_allclose(model.sensor_noise, then["sensor_noise"], rtol=1e-9)
+    assert list(model.names) == then["names"]
+    assert sorted(model.undetermined) == then["undetermined"]
+    assert (model.verified, len(model.members)) == (then["verified"], then["members"])
+    assert model.simulate(model.sample(3), [0, 1]).shape == (2, 3, len(model.names))
