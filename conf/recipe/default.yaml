@@ -22,6 +22,7 @@ scouting:
       stationarity: &stationarity {budget: 10000, features: [40, 240, 300], slack: 0.03}
   - &sharpen
     name: sharpen
+    adapt_prior: true
     clock: false
     rounds: 15
     tolerance: 0.5

@@ -54,7 +54,10 @@ class Prior(Objective):
         self.points = evidence.draw(500)
         if not dynamics.velocity.standardised:
             self.points = dynamics.restore(self.points)
-        self.stiffness, self.rest = gauge, self._log_speed().detach()
+        self.stiffness, self.rest = (
+            gauge * (not dynamics.keeps_known_pace),
+            self._log_speed().detach(),
+        )
 
     @property
     def gauge(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from invmeas.losses import Transitions
 from invmeas.training.identifiability import field_error
 from invmeas.training.pruning import prune, sensor_is_faint, sensor_is_needed
 from invmeas.training.recipe import Stage
@@ -66,7 +67,9 @@ def _doubting_sensor(candidate: Candidate, stage: Stage, runner: Runner) -> Cand
     candidate = _advanced(candidate, replace(stage, hold=(*stage.hold, "sensor")), runner)
     sensor.fixed.copy_(fixed)
     sensor.log_level.data.fill_(-4)  # near zero, where it still has a gradient
-    needed = sensor_is_needed(dynamics, runner.objectives(stage, dynamics, True).values())
+    needed = sensor_is_needed(
+        dynamics, Transitions(dynamics, runner.evidence, **stage.objectives["transitions"])
+    )
     sensor.log_level.data.copy_(level)
     sensor.fixed.mul_(needed)
     return _advanced(candidate, stage, runner) if needed else candidate

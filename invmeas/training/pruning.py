@@ -1,16 +1,12 @@
 """Dropping what the data do not call for: terms of a polynomial, and a faint sensor noise."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
-from invmeas.losses import Evidence, Objective
+from invmeas.losses import Evidence, Prior, Transitions
 from invmeas.losses.transitions import forcing_within
 from invmeas.model.terms import eliminate
 from invmeas.velocity import Dynamics, Polynomial
-
-INSISTENT = 4.0  # standard errors
 
 
 @torch.no_grad()
@@ -46,17 +42,20 @@ def sensor_is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
     return not dynamics.sensor.given and bool((dynamics.sensor() < forcing / 4).all())
 
 
-def sensor_is_needed(dynamics: Dynamics, objectives: Iterable[Objective]) -> bool:
-    """The score test for a sensor noise that was held near zero while the rest was fitted."""
-    gradients, curvatures = [], []
-    for objective in objectives:
-        if objective.needs_clock:
-            objective.refresh()
-            gradients.append(dynamics.gradient(objective.loss()))
-            with torch.no_grad():
-                curvatures.append(objective.curvature())
-    gradient, matrix = torch.stack(gradients).sum(0), torch.stack(curvatures).sum(0)
+def sensor_is_needed(dynamics: Dynamics, transitions: Transitions) -> bool:
+    """The score test for a sensor noise that was held near zero while the rest was fitted.
+
+    It asks for two standard errors, and more where the filter had a large bias to remove, since
+    the simulation that measures the bias is noisy too.
+    """
+    transitions.refresh()
+    gradient = dynamics.gradient(transitions.loss())
+    with torch.no_grad():
+        matrix = transitions.curvature() + Prior(dynamics, transitions.evidence).curvature()
     matrix.diagonal().mul_(1 + 1e-8).add_(1e-12)
     covariance = torch.linalg.inv(matrix)
-    scores = -(covariance @ gradient) / covariance.diagonal().sqrt()
-    return bool(scores[-dynamics.channels :].max() > INSISTENT)
+    rows = (
+        covariance[-dynamics.channels :] / covariance.diagonal()[-dynamics.channels :, None].sqrt()
+    )
+    bar = (2 + (rows @ transitions.bias).abs() / 7).clamp(max=5)
+    return bool((-(rows @ gradient) > bar).any())

@@ -38,6 +38,8 @@ class Stage:
                 f"stage {self.name!r} names the objective {min(unknown)!r}; the objectives are "
                 f"{', '.join(OBJECTIVES)}"
             )
+        if self.doubt_sensor and not (self.clock and "transitions" in self.objectives):
+            raise InputError(f"stage {self.name!r}: doubt_sensor needs a clock and transitions")
 
 
 @dataclass(frozen=True)

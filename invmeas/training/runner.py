@@ -78,8 +78,10 @@ class Runner:
 
     def run(self, stage: Stage, dynamics: Dynamics, clocked: bool) -> Entry:
         """Fit `dynamics` in place. `clocked` says that its time is the timestamps'."""
-        if not (clocked or has_fixed_pace(dynamics, self.evidence)):
+        if dynamics.keeps_known_pace or not (clocked or has_fixed_pace(dynamics, self.evidence)):
             stage = replace(stage, hold=(*stage.hold, "log_rate"))
+        if not (clocked or dynamics.known):  # too little is determined for the evidence to judge
+            stage = replace(stage, adapt_prior=False)
         return self.journal.replay(dynamics) or self._train(
             stage, dynamics, self.objectives(stage, dynamics, clocked), self.optimizer
         )
@@ -147,6 +149,7 @@ def _covariance(dynamics: Dynamics, objectives: Mapping[str, Objective]) -> Tens
         return None
     matrix = torch.stack(curvatures).sum(0)
     free = dynamics.free()
+    free[0] = 0  # the other parameters can stand in for the rate, and their errors include its own
     matrix = matrix * free.outer(free)
     matrix.diagonal().mul_(1 + 1e-12).add_(1e-2)  # what nothing determines gets an error of ten
     return (torch.linalg.inv(matrix) * free.outer(free)).cpu()

@@ -78,7 +78,7 @@ class Search:
             again = [starts.secants(evidence, reach=1)]
             heats = [timed, again, spirals if evidence.dimension <= 3 else []]
         elif blank.known:
-            heats = [plain, spirals]
+            heats = [plain, spirals[:2]]
         elif not timed and blank.velocity.flexible:
             heats = [[start] for start in spirals]
         else:

@@ -111,6 +111,14 @@ class Dynamics(nn.Module):
         given = self.diffusion.form == "given" and bool(self.diffusion.root().any())
         return given or bool(self.known)
 
+    @property
+    def keeps_known_pace(self) -> bool:
+        """Whether the rate stays that of the known components, with only the prior on the speed.
+
+        Given a free rate, a flexible component can match any density by mixing infinitely fast.
+        """
+        return bool(self.known) and self.velocity.flexible
+
     def standardise(self, points: Tensor) -> Tensor:
         return (points - self.centre) / self.scale
 

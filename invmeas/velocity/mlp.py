@@ -38,8 +38,8 @@ class MLP(Velocity):
             return nn.Parameter(spread * draws)
 
         inputs, outputs = layout.dimension, len(layout.learned)
-        self.depth = self.depth or (1 if inputs < 3 else 2)
-        self.width = self.width or (16 * inputs if inputs < 3 else 24)
+        self.depth = self.depth or (1 if outputs < 3 else 2)
+        self.width = self.width or (min(16 * inputs, 48) if outputs < 3 else 24)
         self.work = self.width * self.depth**2
         sizes = list(pairwise([inputs, *[self.width] * self.depth, outputs]))
         spreads = [1.5 * size**-0.5 for size, _ in sizes[:-1]] + [0.01]
