@@ -83,12 +83,12 @@ PROBLEMS = [
         seen="untimed",
     ),
     Problem(
-        "Lorenz-63's first component, 100,000 untimed samples, cubic",
-        ("complete", "prune"),
+        "Lorenz-63's first component, 100,000 untimed samples, MLP",
+        ("complete",),
         *(systems.lorenz63, (2000, 50, 3), 0.5, 10.0),
         step=0.01,
         seen="untimed",
-        options=CUBIC | {"diffusion": 10, "known": {1: "x*(28 - z) - y", 2: "x*y - 8/3*z"}},
+        options={"diffusion": 10, "known": {1: "x*(28 - z) - y", 2: "x*y - 8/3*z"}},
     ),
     Problem(
         "stiff cycle, slow uneven samples, MLP",
@@ -97,7 +97,7 @@ PROBLEMS = [
     ),
     Problem(
         "two wells, slow samples, cubic",
-        ("settle",),
+        ("settle", "prune"),
         *(duffing, (100, 100, 2), 1.0, 0.15),
         options=CUBIC,
     ),

@@ -66,6 +66,8 @@ class GaussNewton(_LineOptimizer):
     damping = 1e-4  # over the mean curvature
     remaining = math.inf  # what an undamped step promised to gain, before the last step
     previous: Tensor | None = None  # the last step
+    ratio = 1.0  # its gain, over what it promised
+    share = 1.0  # of each step that is taken
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -90,8 +92,8 @@ class GaussNewton(_LineOptimizer):
                     move, gained = move + bend, more
             if gained > 0 and promised > 0:
                 _move(dynamics, start + move)
-                ratio, self.previous = min(gained / promised, 1), move
-                self.damping = max(self.damping * max(0.05, 1 - (2 * ratio - 1) ** 3), 1e-12)
+                self.ratio, self.previous = min(gained / promised, 1), move
+                self.damping = max(self.damping * max(0.05, 1 - (2 * self.ratio - 1) ** 3), 1e-12)
                 return loss
             if 0 <= promised < 0.01 and not failed:
                 break
@@ -123,7 +125,9 @@ class GaussNewton(_LineOptimizer):
             return move
         along = matrix @ self.previous
         echo = min(float(move @ along / (self.previous @ along)), 0)
-        return move + echo**2 / (1 - echo) * self.previous
+        if echo < -0.25 and self.ratio > 0.9:  # the step was sound, so other swings will follow
+            self.share = 0.6
+        return self.share * (move + echo**2 / (1 - echo) * self.previous)
 
     def variances(self) -> Tensor:
         """Of the parameters, by the last step's curvature."""

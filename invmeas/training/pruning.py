@@ -45,8 +45,8 @@ def sensor_is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
 def sensor_is_needed(dynamics: Dynamics, transitions: Transitions) -> bool:
     """The score test for a sensor noise that was held near zero while the rest was fitted.
 
-    It asks for two standard errors, and more where the filter had a large bias to remove, since
-    the simulation that measures the bias is noisy too.
+    It asks for two standard errors. It asks for more where the filter had a large bias to remove,
+    and on long records, where the filter's own imperfections would pass for evidence.
     """
     transitions.refresh()
     gradient = dynamics.gradient(transitions.loss())
@@ -57,5 +57,5 @@ def sensor_is_needed(dynamics: Dynamics, transitions: Transitions) -> bool:
     rows = (
         covariance[-dynamics.channels :] / covariance.diagonal()[-dynamics.channels :, None].sqrt()
     )
-    bar = (2 + (rows @ transitions.bias).abs() / 7).clamp(max=5)
+    bar = 2 + (rows @ transitions.bias).abs() / 7 + transitions.windows.gaps.numel() / 20_000
     return bool((-(rows @ gradient) > bar).any())
