@@ -56,6 +56,7 @@ finishing:
     tolerance: 5
     objectives:
       <<: *timed
+      draws: &draws {<<: *sharp, budget: 30000}
       transitions: {lead: 0.7, delay_lead: 3, budget: 30000}
   - &settle
     name: settle
@@ -66,6 +67,7 @@ finishing:
     tolerance: 3
     objectives:
       <<: *timed
-      untimed: {<<: *sharp, budget: 50000}
+      prior: {gauge: 1.0e+5} # the bias is subtracted as a plane, which must not be left far
+      draws: *draws
       transitions: {lead: 0.7, delay_lead: 8, budget: 100000, debias: true}
   - {<<: *settle, name: prune, prune: true, doubt_sensor: false, rounds: 3}

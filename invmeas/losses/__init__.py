@@ -5,7 +5,7 @@ from invmeas.losses.density import Density
 from invmeas.losses.distances import DISTANCES
 from invmeas.losses.evidence import Evidence
 from invmeas.losses.objective import Objective, Prior, Regression
-from invmeas.losses.stationarity import Stationarity, Untimed
+from invmeas.losses.stationarity import Draws, Stationarity
 from invmeas.losses.transitions import Transitions
 
 #: The names that a recipe uses.
@@ -14,7 +14,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "density": Density,
     "attraction": Attraction,
     "stationarity": Stationarity,
-    "untimed": Untimed,
+    "draws": Draws,
     "transitions": Transitions,
 }
 

@@ -80,6 +80,11 @@ class Evidence:
         """The usual time between two rows."""
         return float(self.pairs(1, 1000)[2].median())
 
+    @property
+    def dense(self) -> bool:
+        """Whether neighbouring samples are close enough for their secants to show the flow."""
+        return self.timed and (self.memory > 1 or self.displacement(1) < 0.6 or self.delayed)
+
     @cached_property
     def memory(self) -> int:
         """The rows over which the fastest motion plays out: a fifth of a sinusoid's period.

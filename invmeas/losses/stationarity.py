@@ -128,19 +128,25 @@ class Stationarity(Objective):
         return mean, root
 
 
-class Untimed(Stationarity):
-    """Stationarity of the untimed rows alone, beside the transitions that make more of the rest."""
+class Draws(Stationarity):
+    """Stationarity of the rows that are as good as independent draws, beside the transitions.
+
+    Those are the untimed rows, and timed ones that are far apart. On the latter it also steadies
+    the filter, which is at its most biased there.
+    """
 
     def __init__(self, dynamics: Dynamics, evidence: Evidence, **options: Any) -> None:
-        rows = evidence.times.isnan()
-        parts = {
-            name: getattr(evidence, name)[rows] for name in ("states", "weights", "times", "record")
-        }
+        rows, names = self._rows(evidence), ("states", "weights", "times", "record")
+        parts = {name: getattr(evidence, name)[rows] for name in names}
         super().__init__(dynamics, replace(evidence, **parts), **options)
 
     @staticmethod
     def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
-        return len(evidence.states) - len(evidence.timed_rows) >= 100
+        return not evidence.delayed and int(Draws._rows(evidence).sum()) >= 100
+
+    @staticmethod
+    def _rows(evidence: Evidence) -> Tensor:
+        return evidence.times.isnan() | (evidence.dimension <= 3 and not evidence.dense)
 
 
 def _condensed(evidence: Evidence, budget: int) -> tuple[Tensor, Tensor, float]:

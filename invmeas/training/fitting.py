@@ -123,7 +123,7 @@ def _method(journal: Journal, evidence: Evidence) -> str:
     words = {
         "density": "the Fokker-Planck steady state",
         "stationarity": "mesh-free stationarity",
-        "untimed": "the stationarity of the untimed rows",
+        "draws": "the stationarity of untimed or distant rows",
         "attraction": "a pull towards the data",
         "transitions": "the transitions between samples",
     }

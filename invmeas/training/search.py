@@ -87,7 +87,9 @@ class Search:
 
     @property
     def _resolved(self) -> bool:
-        return starts.resolved(self.runner.evidence, self.period)
+        """Whether the samples follow the motion, unless `period` says that they only seem to."""
+        evidence = self.runner.evidence
+        return evidence.dense and not (self.period and self.period < 4 * evidence.spacing)
 
     def _scout(self, start: Start, number: int) -> Candidate:
         dynamics = copy.deepcopy(self.blank)

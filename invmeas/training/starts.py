@@ -25,13 +25,6 @@ class Start:
     warm: bool = False  # it is a fitted model already
 
 
-def resolved(evidence: Evidence, period: float | None) -> bool:
-    """Whether neighbouring samples are close enough for their secants to show the flow."""
-    if not evidence.timed or (period and period < 4 * evidence.spacing):
-        return False
-    return evidence.memory > 1 or evidence.displacement(1) < 0.6 or evidence.delayed
-
-
 def secants(evidence: Evidence, reach: float = 0.5) -> Start:
     """Finite differences. However poor as derivatives, they have the flow's direction and pace.
 

@@ -121,7 +121,7 @@ def test_named_parameters_from_timed_and_untimed_records_together():
     records = [data.states[0], data.states[1:].reshape(-1, 2)]
     model = invmeas.fit(records, [data.times, None], velocity=velocity)
     assert model.parameters == pytest.approx({"a": 1, "c": 1}, rel=0.05)
-    assert "untimed rows" in model.summary()
+    assert "untimed or distant rows" in model.summary()
 
 
 def test_one_signal_oscillates_alike_with_and_without_a_coarse_digitiser():
