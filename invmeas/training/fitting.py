@@ -38,7 +38,7 @@ class Fitting:
             raise InputError("period picks among aliases, which samples without times lack")
         if settings.init and len(settings.init.names) != len(observations.names):
             raise InputError(
-                f"init has the coordinates {settings.init.names}, and these data {observations.names}"
+                f"init has coordinates {settings.init.names}, and these data {observations.names}"
             )
         count = settings.members or 1
         resample = settings.bootstrap or count > 1
