@@ -154,8 +154,7 @@ class _Ends(torch.autograd.Function):
         starts = anchors.flatten(0, 1).split(PATHS)
         ends = []
         for start, gap in zip(starts, gaps.reshape(-1, 1).split(PATHS), strict=True):
-            *_, end = march(dynamics.drift, start, gap, steps)
-            ends.append(end)
+            ends.append([*march(dynamics.drift, start, gap, steps)][-1])
         return torch.cat(ends).view(anchors.shape)
 
     @staticmethod
