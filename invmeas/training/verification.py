@@ -39,12 +39,16 @@ def verify(
     pool = pool[torch.randperm(len(pool), generator=generator)[: 5 * POOL].to(pool.device)]
     seen = pool + dynamics.sensor().sqrt() * normal_like(pool, generator)
 
-    independent = len(evidence.states) / (2 * evidence.persistence - 1 if evidence.timed else 1)
-    chance = 1.5 / independent**0.5
+    # The limits allow for the data's sampling noise, by how many independent rows they are worth.
+    timed = len(evidence.timed_rows) / (2 * evidence.persistence - 1)
+    independent = timed + len(evidence.states) - len(evidence.timed_rows)
     covariance = _autocovariance(paths)
     correlation = _correlation_gap(covariance, step, dynamics.sensor(), *pairs) if pairs else None
     verdict = Verdict(
-        _distribution_gap(seen, states, generator), 0.1 + chance, correlation, 0.15 + chance
+        _distribution_gap(seen, states, generator),
+        0.1 + 1.5 / independent**0.5,
+        correlation,
+        0.15 + 1.5 / max(timed, 1) ** 0.5,
     )
     period = step * first_return(
         covariance[: len(covariance) * 2 // 3].sum(1) / covariance[0].sum()

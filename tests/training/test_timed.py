@@ -121,6 +121,7 @@ def test_named_parameters_from_timed_and_untimed_records_together():
     records = [data.states[0], data.states[1:].reshape(-1, 2)]
     model = invmeas.fit(records, [data.times, None], velocity=velocity)
     assert model.parameters == pytest.approx({"a": 1, "c": 1}, rel=0.05)
+    assert model.verified
     assert "untimed or distant rows" in model.summary()
 
 
