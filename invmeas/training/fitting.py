@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import torch
 from lightning.pytorch import Callback
-from torch import Tensor, nn
+from torch import nn
 
 from invmeas.data import Observations
 from invmeas.errors import InputError
@@ -15,7 +15,7 @@ from invmeas.model import DOUBTS, Ensemble, Model, Provenance, Verdict
 from invmeas.training import starts
 from invmeas.training.identifiability import open_questions
 from invmeas.training.problem import pose
-from invmeas.training.runner import Journal, Runner
+from invmeas.training.runner import Entry, Journal, Runner
 from invmeas.training.search import Search
 from invmeas.training.settings import Settings
 from invmeas.training.verification import POOL
@@ -67,7 +67,7 @@ class Fitting:
             )
         initial = starts.earlier_fit(settings.init, blank, evidence) if settings.init else None
         outcome = Search(blank, recipe, runner, observations.even, settings.period, initial).best()
-        best, notes = outcome.candidate, [_method(self.journal, evidence)]
+        best, notes = outcome.candidate, [_method(outcome.candidate.entry, evidence)]
         inherited = settings.init and "alias" in settings.init.undetermined and not settings.period
         doubts: tuple[str, ...] = ("alias",) if best.aliased or inherited else ()
         if not best.clocked:
@@ -81,8 +81,7 @@ class Fitting:
                     "Any sensor noise counts as diffusion here; give sensor_noise= if it is known."
                 )
         provenance = self._provenance(doubts, outcome.verdict, outcome.period, notes)
-        covariance: Tensor | None = best.covariance
-        return Model(best.dynamics.cpu(), outcome.pool.cpu(), provenance, covariance)
+        return Model(best.dynamics.cpu(), outcome.pool.cpu(), provenance, best.covariance)
 
     def _velocity(self) -> nn.Module:
         """The one asked for, or else the kind that `init` has, or else a network."""
@@ -117,9 +116,8 @@ class Fitting:
         )
 
 
-def _method(journal: Journal, evidence: Evidence) -> str:
+def _method(entry: Entry, evidence: Evidence) -> str:
     """Which objectives and optimizer finished the fit."""
-    entry = journal.entries[journal.position - 1]
     words = {
         "density": "the Fokker-Planck steady state",
         "stationarity": "mesh-free stationarity",

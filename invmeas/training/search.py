@@ -21,7 +21,7 @@ from invmeas.velocity import Dynamics
 ATTEMPTS = 3
 TIE = 5.0  # in log-likelihood
 SLACK = 3e-3  # a diffusion, at unit variance and speed
-NOTHING: Entry = {"terms": {}, "covariance": None}
+NOTHING: Entry = {"optimizer": "regression", "terms": {}, "covariance": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +106,7 @@ class Search:
                 entry = self.runner.run(stage, dynamics, clocked)
         # Only objectives that use the timestamps keep the start's clock.
         timing = any(OBJECTIVES[name].needs_clock for name in entry["terms"])
-        return Candidate(
-            dynamics, sum(entry["terms"].values()) or math.inf, entry["covariance"], timing
-        )
+        return Candidate(dynamics, entry, timing)
 
     def _ranked(self, scouted: list[Candidate]) -> Iterator[Candidate]:
         """From most to least credible: by agreement with the timestamps if any, else by loss."""
