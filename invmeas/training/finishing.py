@@ -38,6 +38,8 @@ class Candidate:
 
 
 def finish(candidate: Candidate, stages: Sequence[Stage], runner: Runner) -> Candidate:
+    # Distant samples say little of fast relaxation, and the filter can run away along that.
+    distant = candidate.clocked and not runner.evidence.dense
     for stage in stages:
         if not runner.can_run(stage, candidate.dynamics, candidate.clocked):
             continue
@@ -48,8 +50,6 @@ def finish(candidate: Candidate, stages: Sequence[Stage], runner: Runner) -> Can
             candidate = _doubting_sensor(candidate, stage, runner)
         else:
             candidate = _advanced(candidate, stage, runner)
-        # Distant samples say little of fast relaxation, and the filter can run away along that.
-        distant = candidate.clocked and not runner.evidence.dense
         if distant and not _change(before.dynamics, candidate.dynamics, runner) < RUNAWAY:
             return before
     return candidate

@@ -142,9 +142,9 @@ def _covariance(dynamics: Dynamics, objectives: Mapping[str, Objective]) -> Tens
     """The inverse curvature, for parameters that have a meaning of their own."""
     if dynamics.velocity.flexible or dynamics.drift_size > MOST_PARAMETERS:
         return None
-    # The transitions of a record hold what its distribution does, which must not count twice.
     if dynamics.log_rate.requires_grad and "prior" in objectives:  # the data fix the speed
         objectives = {**objectives, "prior": Prior(dynamics, objectives["prior"].evidence, gauge=0)}
+    # The transitions of a record hold what its distribution does, which must not count twice.
     timing = [o for o in objectives.values() if o.needs_clock or isinstance(o, Prior)]
     counted = timing if any(o.needs_clock for o in timing) else objectives.values()
     if not (curvatures := [o.curvature() for o in counted if o.gauss_newton]):
