@@ -3,35 +3,37 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.arrays import as_tensor, in_kind
+from invmeas.arrays import as_tensor, in_kind, whole_number
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid
 from invmeas.model import checkpoint
-from invmeas.model.density import Density, steady_masses
+from invmeas.model.density import Density, default_grid, steady_masses
 from invmeas.model.doubts import CLOCK_DOUBTS
-from invmeas.model.equations import pooled_parameters, written
+from invmeas.model.equations import equations_of
+from invmeas.model.estimates import pooled_parameters
 from invmeas.model.forecast import Forecast, forecast
 from invmeas.model.times import as_elapsed
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
 
-CELLS = {1: 1000, 2: 200, 3: 36}  # along each axis of a density's default grid
-
 
 class Fitted(ABC):
-    """Everything here is in the user's units and time. Arrays and tensors are answered in kind."""
+    """A model or an ensemble, in the user's units and time.
+
+    Given tensors, its methods return tensors, and given anything else they return NumPy arrays.
+    """
 
     @property
     @abstractmethod
     def members(self) -> Sequence["Model"]:
-        """The models that make this one up."""
+        """An ensemble's models. A single model is its own only member."""
 
     @abstractmethod
     def summary(self) -> str:
@@ -39,7 +41,7 @@ class Fitted(ABC):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the state's coordinates."""
+        """The names of the state's coordinates."""
         return self.members[0].dynamics.layout.names
 
     @property
@@ -53,15 +55,20 @@ class Fitted(ABC):
         return all(m.provenance.verdict and m.provenance.verdict.passed for m in self.members)
 
     @property
+    def clocked(self) -> bool:
+        """Whether the data fixed the model's clock, so that its rates are in the user's time."""
+        return not self.undetermined & CLOCK_DOUBTS
+
+    @property
     def period(self) -> float | None:
-        """Of the model's oscillation; None if it has none, or the data did not fix its clock."""
+        """The period of the oscillation; None without one, or unless the model is `clocked`."""
         periods = [member.provenance.period for member in self.members if member.provenance.period]
-        return float(np.mean(periods)) if periods and not self.undetermined & CLOCK_DOUBTS else None
+        return float(np.mean(periods)) if periods and self.clocked else None
 
     @property
     def parameters(self) -> dict[str, float]:
         """The fitted values of an `Equations` velocity's parameters; empty for any other."""
-        return {name: float(value) for name, (value, _) in pooled_parameters(self.members).items()}
+        return {name: value for name, (value, _) in pooled_parameters(self.members).items()}
 
     @property
     def diffusion(self) -> np.ndarray:
@@ -76,55 +83,43 @@ class Fitted(ABC):
         return torch.stack(spreads).mean(0)[: self.members[0].dynamics.channels].cpu().numpy()
 
     def velocity(self, x: Any) -> Any:
-        """v at states (..., d). It is differentiable in a tensor."""
-        points = self._states(x)
-        fields = torch.stack([member.field(points) for member in self.members])
-        return answer(fields.mean(0).reshape(np.shape(x)), x)
+        """v at states (..., d), in their shape. It is differentiable in a tensor."""
+        return answer(self._velocities(x).mean(0), x)
 
     def diffusion_at(self, x: Any) -> Any:
         """D at states (n, d), as (n, d, d)."""
-        points = self._states(x)
-        return answer(torch.stack([m.spreading(points) for m in self.members]).mean(0), x)
+        points, _ = self._states(x)
+        return answer(torch.stack([m.own_diffusion(points) for m in self.members]).mean(0), x)
 
     def density(self, grid: Grid | None = None) -> Density:
         """The Fokker-Planck steady state, on `grid` or on a box around the data."""
-        if len(self.names) > 3:
-            raise InputError(
-                f"a grid ends at 3 coordinates, and this model has {len(self.names)}: histogram "
-                "model.sample(n) instead"
-            )
-        if grid is not None and not (isinstance(grid, Grid) and grid.dimension == len(self.names)):
+        if grid is None:
+            grid = default_grid(self.members[0].dynamics)
+        if not (isinstance(grid, Grid) and grid.dimension == len(self.names)):
             raise InputError(f"grid must be a Grid over {', '.join(self.names)}, not {grid!r}")
-        dynamics = self.members[0].dynamics
-        bounds = dynamics.restore(as_tensor(dynamics.layout.bounds, dynamics.centre.device).T).T
-        grid = grid or Grid(bounds, [CELLS[len(bounds)]] * len(bounds))
         masses = torch.stack([steady_masses(m.dynamics, m.pool, grid) for m in self.members])
         return Density(masses.mean(0).cpu().numpy(), grid)
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
         """`n` states (n, d) from the stationary measure."""
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"the number of samples must be a whole number, not {n!r}")
-        generator = _generator(seed)
-        counts = map(len, torch.arange(n).tensor_split(len(self.members)))
-        states = [m.draw(count, generator) for m, count in zip(self.members, counts, strict=True)]
-        return torch.cat(states).cpu()[torch.randperm(n, generator=generator)].numpy()
+        n, generator = whole_number(n, "the number of samples", least=0), _generator(seed)
+        shares = zip(self.members, torch.arange(n).tensor_split(len(self.members)), strict=True)
+        states = torch.cat([m.own_samples(len(share), generator) for m, share in shares])
+        return states.cpu()[torch.randperm(n, generator=generator)].numpy()
 
     def simulate(self, start: Any, times: Any, seed: int | None = None, noise: bool = True) -> Any:
         """Paths (len(times), *start.shape) that are at `start` at `times[0]`.
 
         They are states, without the sensor's noise. An ensemble shares the paths among its members.
         """
-        points = self._states(start)
-        stamps = as_tensor(as_elapsed(times, self.members[0].provenance.dated))
+        points, shape = self._states(start)
+        elapsed = as_tensor(as_elapsed(times, self.members[0].provenance.dated))
         if not len(points) or not points.isfinite().all():
             raise InputError("start must hold at least one state, and only finite values")
         generator = _generator(seed) if noise else None
         shares = zip(self.members, points.tensor_split(len(self.members)), strict=True)
-        paths = torch.cat(
-            [m.paths(share, stamps, generator) for m, share in shares if len(share)], 1
-        )
-        return answer(paths.reshape(len(stamps), *np.shape(start)), start)
+        paths = [m.own_paths(share, elapsed, generator) for m, share in shares if len(share)]
+        return answer(torch.cat(paths, 1).reshape(len(elapsed), *shape), start)
 
     def forecast(self, history: Any, leads: Any, times: Any = None, *, seed: int = 0) -> Forecast:
         """The distribution of the observations `leads` after the end of `history`.
@@ -138,14 +133,15 @@ class Fitted(ABC):
 
     def equations(self) -> str:
         """The velocity as formulas in the user's units and names, with standard errors."""
-        return written(self.members, own_clock=bool(self.undetermined & CLOCK_DOUBTS))
+        return equations_of(self.members, self.clocked)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `invmeas.load` opens."""
         checkpoint.write(path, {"members": [member.state() for member in self.members]})
 
-    def to(self, device: torch.device | str) -> "Fitted":
+    def to(self, device: torch.device | str) -> Self:
         """Move to `device`, where simulations then run."""
+        device = torch.device(device)  # a dtype is refused: all work is in float64
         for member in self.members:
             member.dynamics.to(device)
             member.pool = member.pool.to(device)
@@ -154,22 +150,33 @@ class Fitted(ABC):
     def __repr__(self) -> str:
         return self.summary()
 
-    def _states(self, x: Any) -> Tensor:
+    def _velocities(self, x: Any) -> Tensor:
+        """Each member's v at the states `x`, along a new first axis."""
+        points, shape = self._states(x)
+        return torch.stack([member.own_velocity(points).reshape(shape) for member in self.members])
+
+    def _states(self, x: Any) -> tuple[Tensor, torch.Size]:
+        """`x` as points (n, d), and the shape that it had. A DataFrame's columns go by name."""
+        if set(self.names) <= set(getattr(x, "columns", ())):
+            x = x[list(self.names)]
         points, dimension = as_tensor(x, self.members[0].pool.device), len(self.names)
         if points.shape[-1:] != (dimension,) and not (dimension == 1 and points.ndim < 2):
             raise InputError(
                 f"states have {dimension} coordinates ({', '.join(self.names)}) on their last "
                 f"axis; found shape {tuple(points.shape)}"
             )
-        return points.reshape(-1, dimension)
+        return points.reshape(-1, dimension), points.shape
 
 
 def answer(result: Tensor, given: Any) -> Any:
-    """In the kind of `given`, and for a tensor in its precision, as ODE solvers expect."""
+    """`in_kind`, but a tensor also gets its own precision back, as ODE solvers expect."""
     floating = isinstance(given, Tensor) and given.is_floating_point()
     return in_kind(result.to(given.dtype) if floating else result, given)
 
 
 def _generator(seed: int | None) -> torch.Generator:
     generator = torch.Generator()
-    return generator.manual_seed(generator.seed() if seed is None else int(seed))
+    if seed is None:
+        generator.seed()
+        return generator
+    return generator.manual_seed(whole_number(seed, "seed", 2**64 - 1, least=-(2**63)))

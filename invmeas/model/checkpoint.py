@@ -61,7 +61,7 @@ def find(path: str | os.PathLike[str]) -> list[Path]:
         if single.is_file():
             return [single]
     if runs := sorted(path.glob(f"*/{NAME}"), key=lambda run: (len(str(run)), run)):
-        return runs
+        return runs  # shorter names first, so that run 2 comes before run 10
     raise InputError(
         f"there is no checkpoint at {path}: give a {NAME}, or a run's or sweep's folder"
     )

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from invmeas.arrays import as_tensor
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid, stationary_density
 from invmeas.velocity import Dynamics
 
-RESTARTS = 1e-3  # in the model's own unit of time: far slower than a basin mixes
-WIDENINGS = (0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
+CELLS = {1: 1000, 2: 200, 3: 36}  # along each axis of the default grid, by dimension
+RESTARTS = 1e-3  # a rate, in the model's own unit of time: far slower than a basin mixes
+WIDENINGS = (0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)  # shares of D's trace, tried in turn
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,18 @@ class Density:
 
     mass: np.ndarray
     grid: Grid
+
+
+def default_grid(dynamics: Dynamics) -> Grid:
+    """The box that the model was fitted on, in the user's units."""
+    dimension = dynamics.layout.dimension
+    if dimension not in CELLS:
+        raise InputError(
+            f"a grid ends at {max(CELLS)} coordinates, and this model has {dimension}: histogram "
+            "model.sample(n) instead"
+        )
+    corners = dynamics.restore(as_tensor(dynamics.layout.bounds, dynamics.centre.device).T)
+    return Grid(corners.T.cpu(), [CELLS[dimension]] * dimension)
 
 
 def steady_masses(dynamics: Dynamics, pool: Tensor, grid: Grid) -> Tensor:
@@ -35,10 +49,10 @@ def steady_masses(dynamics: Dynamics, pool: Tensor, grid: Grid) -> Tensor:
 
 
 def _diffusion_for(cells: Grid, dynamics: Dynamics) -> Any:
-    """D, widened by the least share of its trace that lets hops between these cells make it up.
+    """D, plus the least isotropic part with which the solver can represent it on these cells.
 
-    A learned D is often almost singular, as one forcing drives all the delay coordinates. Adding
-    the whole trace makes any D diagonally dominant, which always serves.
+    A learned D is often almost singular, as one forcing drives all the delay coordinates, and the
+    solver refuses that. The last widening makes any D diagonally dominant, which it always accepts.
     """
     exact, squares = dynamics.diffusion_at(cells.centres), cells.widths.square()
     trace = (exact.diagonal(dim1=-2, dim2=-1) / squares).sum(-1)

@@ -1,5 +1,7 @@
 """What data can leave undetermined, in plain words and with what would settle it."""
 
+from collections.abc import Container
+
 DOUBTS = {
     "time_scale": (
         "The time scale is undetermined: the same motion at any speed has this distribution, so "
@@ -22,3 +24,8 @@ DOUBTS = {
 }
 #: With any of these, no rate may be stated in the user's time.
 CLOCK_DOUBTS = frozenset({"time_scale", "alias"})
+
+
+def explained(undetermined: Container[str]) -> list[str]:
+    """The sentences for these doubts."""
+    return [text for name, text in DOUBTS.items() if name in undetermined]

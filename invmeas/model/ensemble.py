@@ -1,27 +1,35 @@
 """Several models of the same states, whose spread is the uncertainty of the fit."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
-import torch
 
 from invmeas.data.series import counted
 from invmeas.errors import InputError
 from invmeas.model.base import Fitted, answer
+from invmeas.model.doubts import explained
 from invmeas.model.model import Model
 
 
 class Ensemble(Fitted):
-    """Its velocity and density are the members' mean. Its paths and forecasts pool the members."""
+    """Its velocity and density are the members' mean. Its paths and forecasts pool the members.
 
-    def __init__(self, members: Sequence[Model], notes: Sequence[str] = ()) -> None:
-        if len(kinds := {member.names for member in members}) != 1:
+    The members may differ in their kind of velocity. An ensemble among `members` gives all its own.
+    """
+
+    def __init__(self, members: Iterable[Fitted], notes: Sequence[str] = ()) -> None:
+        given = list(members) if isinstance(members, Iterable) else []
+        if not given or not all(isinstance(fitted, Fitted) for fitted in given):
+            raise InputError("an ensemble is made from a list of one or more fitted models")
+        self._members = [member for fitted in given for member in fitted.members]
+        self.notes = tuple(notes)
+        if len(names := {member.names for member in self._members}) > 1:
             raise InputError(
-                f"an ensemble's members need the same coordinates, and these have {sorted(kinds)}: "
+                f"an ensemble's members need the same coordinates, and these have {sorted(names)}: "
                 "load the runs one by one"
             )
-        self._members, self.notes = list(members), tuple(notes)
+        if len({member.provenance.dated for member in self._members}) > 1:
+            raise InputError("some members count time in days, and others in plain numbers")
 
     @property
     def members(self) -> Sequence[Model]:
@@ -31,9 +39,7 @@ class Ensemble(Fitted):
         """The members' standard deviation of v at states (..., d)."""
         if len(self.members) < 2:
             raise InputError("a spread needs at least two members")
-        points = self._states(x)
-        fields = torch.stack([member.field(points) for member in self.members])
-        return answer(fields.std(0).reshape(np.shape(x)), x)
+        return answer(self._velocities(x).std(0), x)
 
     def velocity_interval(self, x: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Bounds that hold the true v at states (..., d) with probability `level`.
@@ -44,17 +50,20 @@ class Ensemble(Fitted):
 
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, not {level}")
-        count, mean = len(self.members), self.velocity(x)
-        reach = float(stdtrit(count - 1, (1 + level) / 2)) * (1 + 1 / count) ** 0.5
-        reach = reach * self.velocity_spread(x)
+        count, mean, spread = len(self.members), self.velocity(x), self.velocity_spread(x)
+        reach = float(stdtrit(count - 1, (1 + level) / 2)) * (1 + 1 / count) ** 0.5 * spread
         return mean - reach, mean + reach
 
     def summary(self) -> str:
         failed = sum(not member.verified for member in self.members)
-        first = f"Every member of this ensemble of {len(self.members)} simulates like the data."
+        verdict = f"Every member of this ensemble of {len(self.members)} simulates like the data."
         if failed:
-            first = (
+            verdict = (
                 f"FAILED: in this ensemble of {len(self.members)}, {counted(failed, 'member')} "
                 "did not finish or did not simulate like the data."
             )
-        return "\n".join([first, *self.notes, "The first member:", self.members[0].summary()])
+        lines, first = [verdict, *self.notes], self.members[0]
+        if len(kinds := Counter(m.dynamics.velocity.describe() for m in self.members)) > 1:
+            lines += [f"{kind}: {counted(count, 'member')}." for kind, count in kinds.items()]
+        lines += explained(self.undetermined - first.undetermined)
+        return "\n".join([*lines, "The first member:", first.summary()])

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 from invmeas.arrays import as_tensor, in_kind
-from invmeas.data import Series, as_records
 from invmeas.errors import InputError
 from invmeas.model.filtering import predict
+from invmeas.model.history import as_histories
+from invmeas.model.provenance import Provenance
 from invmeas.model.times import as_dates, as_leads
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
 
-LONGEST = 200_000  # rows of history
+LONGEST_HISTORY = 200_000  # rows; older ones are beyond the reach of the filter
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,8 @@ class Forecast:
     def quantile(self, levels: Any) -> Any:
         """(leads, columns, levels), or (leads, columns) for a single level."""
         wanted = as_tensor(levels).cpu()
-        if not ((wanted >= 0) & (wanted <= 1)).all():
-            raise InputError(f"quantile levels lie between 0 and 1; found {wanted.tolist()}")
+        if wanted.ndim > 1 or not ((wanted >= 0) & (wanted <= 1)).all():
+            raise InputError(f"levels is a number or a list between 0 and 1, not {wanted.tolist()}")
         quantiles = as_tensor(self.paths).cpu().quantile(wanted, dim=1)
         return in_kind(quantiles.movedim(0, -1) if wanted.ndim else quantiles, self.paths)
 
@@ -45,8 +46,9 @@ class Forecast:
 def forecast(
     members: Sequence["Model"], history: Any, leads: Any, times: Any, generator: torch.Generator
 ) -> Forecast:
+    """See `Fitted.forecast`. The members share the paths equally."""
     about = members[0].provenance
-    values, times, dated = _record(members[0], history, times)
+    values, times, dated = _record(about, history, times)
     ahead, end = as_leads(leads, about.dated), times[-1]
     if about.embedding and about.spacing:
         # The older coordinates of the coming states are samples that the history already holds.
@@ -60,25 +62,14 @@ def forecast(
     return Forecast(ahead, stamps, about.channels, in_kind(torch.cat(paths, 1)[order], history))
 
 
-def _record(model: "Model", history: Any, times: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+def _record(about: Provenance, history: Any, times: Any) -> tuple[np.ndarray, np.ndarray, bool]:
     """The history's values and times, and whether those are dates."""
-    about, records = model.provenance, as_records(history, times)
-    if len(records.series) != 1:
-        raise InputError(f"a history is one record, and this has {len(records.series)}")
-    series: Series = records.series[0]
-    values, channels = series.values, about.channels
-    if set(channels) <= set(records.channels):
-        values = values[:, [records.channels.index(name) for name in channels]]
-    if values.shape[1] != len(channels):
-        raise InputError(
-            f"the history needs the columns {', '.join(channels)}, and has {values.shape[1]}: "
-            f"{', '.join(records.channels)}"
-        )
-    if not np.isfinite(values).any():
-        raise InputError("the history holds no observation")
-    if records.dated and about.spacing and not about.dated:
-        raise InputError("the history has dates, but the model was fitted to plain numbers")
-    if series.times is None and about.spacing is None and len(values) > 1:
-        raise InputError("the model was fitted without timestamps, so the history needs times")
-    stamps = (about.spacing or 1) * np.arange(len(values)) if series.times is None else series.times
-    return values[-LONGEST:], stamps[-LONGEST:], records.dated
+    records, dated = as_histories(about, history, times)
+    if len(records) != 1:
+        raise InputError(f"a history is one record, and this has {len(records)}")
+    values, stamps = records[0].values, records[0].times
+    if stamps is None:
+        if about.spacing is None and len(values) > 1:
+            raise InputError("the model was fitted without timestamps, so the history needs times")
+        stamps = (about.spacing or 1) * np.arange(len(values))
+    return values[-LONGEST_HISTORY:], stamps[-LONGEST_HISTORY:], dated

@@ -10,19 +10,23 @@ from torch import Tensor, nn
 
 from invmeas.errors import InputError
 from invmeas.model.base import Fitted
-from invmeas.model.doubts import CLOCK_DOUBTS, DOUBTS
+from invmeas.model.doubts import explained
 from invmeas.model.provenance import Provenance
 from invmeas.sde import advance, integrate
 from invmeas.velocity import Dynamics
 
 MOST_STEPS = 10**8  # of one simulation
+PROBES = 1000  # states of the pool, at which the integrator's step is chosen
+MIXING = 2.0  # in the model's own unit of time: a sample runs on for one to two times this
+BLOCK = 4096  # samples advanced at a time, which keeps them in the cache
 
 
 class Model(Fitted):
     """dX = v(X) dt + sqrt(2 D) dW, fitted to a recording.
 
     `pool` holds standardised states from its stationary measure, and `covariance` is that of its
-    parameters where they have a meaning.
+    parameters where they have a meaning. The `own_` methods are this model's part of what `Fitted`
+    offers: they take and give float64 tensors in the user's units, and check nothing.
     """
 
     def __init__(
@@ -38,34 +42,32 @@ class Model(Fitted):
     @cached_property
     def step(self) -> float:
         """The integrator's step."""
-        return self.dynamics.time_step(self.pool[:1000])
+        return self.dynamics.time_step(self.pool[:PROBES])
 
-    def field(self, points: Tensor) -> Tensor:
-        """v (n, d) at points (n, d), both in the user's units."""
+    def own_velocity(self, points: Tensor) -> Tensor:
+        """v (n, d) at points (n, d)."""
         return self.dynamics.drift(self.dynamics.standardise(points)) * self.dynamics.scale
 
-    def spreading(self, points: Tensor) -> Tensor:
-        """D (n, d, d) at points (n, d), both in the user's units."""
+    def own_diffusion(self, points: Tensor) -> Tensor:
+        """D (n, d, d) at points (n, d)."""
         dynamics = self.dynamics
         matrices = dynamics.diffusion_at(dynamics.standardise(points))
         return (matrices * dynamics.scale.outer(dynamics.scale)).expand(len(points), -1, -1)
 
-    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+    def own_samples(self, count: int, generator: torch.Generator) -> Tensor:
         """States from the pool, each run on for its own random time so that no two are alike."""
-        dynamics = self.dynamics
-        rows = torch.randperm(len(self.pool), generator=generator).repeat(
-            count // len(self.pool) + 1
-        )
-        spans = (2 + 2 * torch.rand(count, 1, generator=generator)).to(self.pool) / dynamics.rate
-        parts = zip(self.pool[rows[:count]].split(4096), spans.split(4096), strict=True)
+        dynamics, size = self.dynamics, len(self.pool)
+        starts = self.pool[torch.randperm(size, generator=generator)[torch.arange(count) % size]]
+        spans = MIXING * (1 + torch.rand(count, 1, generator=generator)).to(starts) / dynamics.rate
         noise = dynamics.noise(generator)
         states = [
-            advance(dynamics.drift, z, t, self.step, noise) if len(z) else z for z, t in parts
+            advance(dynamics.drift, block, span, self.step, noise) if count else block
+            for block, span in zip(starts.split(BLOCK), spans.split(BLOCK), strict=True)
         ]
         return dynamics.restore(torch.cat(states))
 
-    def paths(self, start: Tensor, times: Tensor, generator: torch.Generator | None) -> Tensor:
-        """(len(times), n, d) from `start` (n, d). Without a generator there is no noise."""
+    def own_paths(self, start: Tensor, times: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Paths (len(times), n, d) from `start` (n, d). Without a generator there is no noise."""
         dynamics, span = self.dynamics, float(times[-1] - times[0])
         if span > MOST_STEPS * self.step:
             raise InputError(
@@ -87,13 +89,11 @@ class Model(Fitted):
         if self.period:
             unit = " days" if about.dated else ""
             lines.append(f"It oscillates with a period of {self.period:.5g}{unit}.")
-        own = " on the model's own clock" if self.undetermined & CLOCK_DOUBTS else ""
+        own = "" if self.clocked else " on the model's own clock"
         lines.append(f"Diffusion along each axis{own}: {_numbers(self.diffusion.diagonal())}.")
         if self.sensor_noise.any():
             lines.append(f"Sensor noise (sd): {_numbers(self.sensor_noise)}.")
-        return "\n".join(
-            lines + [text for name, text in DOUBTS.items() if name in self.undetermined]
-        )
+        return "\n".join(lines + explained(self.undetermined))
 
     def state(self) -> dict[str, Any]:
         """Everything in the model, as values that load with `weights_only=True`."""

@@ -9,6 +9,8 @@ from invmeas.model.verdict import Verdict
 
 @dataclass(frozen=True)
 class Provenance:
+    """Its fields are keys of the checkpoint format."""
+
     channels: tuple[str, ...]  # the observed columns, which are the state's first coordinates
     embedding: Embedding | None
     samples: int

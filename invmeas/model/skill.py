@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from invmeas.data import Series, as_records
+from invmeas.arrays import whole_number
+from invmeas.data import Series
 from invmeas.data.rhythm import correlation_time
 from invmeas.data.series import Array, sampling, thin
 from invmeas.errors import InputError
+from invmeas.model.autoregression import autoregress
 from invmeas.model.base import Fitted
+from invmeas.model.history import as_histories
 
 LEVELS = np.arange(1, 20) / 20  # the outermost two bound the 90% band
-LONGEST_MEMORY = 100  # of the autoregression, in values
+LEAD_SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])  # the default leads, over the longest of them
 LONGEST_HISTORY = 20_000  # rows, which is beyond the reach of any filter
+FEWEST_EXAMPLES = 30  # to fit an autoregression to
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,7 @@ class Skill:
     scores: dict[str, Score]
 
     def __str__(self) -> str:
-        ours, *_ = self.scores.values()
+        ours = self.scores["model"]
         others = [f"{name} {s.crps:.3f}" for name, s in self.scores.items() if s is not ours]
         return (
             f"Held-out forecasts {self.leads[0]} to {self.leads[-1]} samples ahead have a CRPS of "
@@ -62,8 +65,7 @@ def forecast_skill(
     """
     if not 0 < holdout < 1:
         raise InputError(f"holdout must lie between 0 and 1, not {holdout}")
-    if not isinstance(origins, int) or origins < 1:
-        raise InputError(f"origins is a whole number from 1, not {origins!r}")
+    origins = whole_number(origins, "origins")
     measured = _timed_records(model, samples, times)
     spacing, even = sampling(record.times for record in measured)
     # The cut counts measured rows, as `Observations.split` does, so that no fitted row is scored.
@@ -71,9 +73,13 @@ def forecast_skill(
     records = [_with_gaps(record, spacing) if even else record for record in measured]
     cuts = [int(np.searchsorted(r.times, t, "right")) for r, t in zip(records, ends, strict=True)]
     past = [record[:cut] for record, cut in zip(records, cuts, strict=True)]
+    seen = thin(np.concatenate([record.values for record in past]))
+    spread = np.nanstd(seen, axis=0)
+    if not (spread > 0).all():
+        raise InputError("scores are in units of each column's spread, and a column is constant")
     room = max(len(record) - cut for record, cut in zip(records, cuts, strict=True))
     memory = correlation_time(past) / (spacing or 1)
-    steps = _leads(leads, min(max(memory, 4), room / 3))
+    steps = _leads(leads, memory, room)
     starts = [
         (record, row)
         for record, cut in zip(records, cuts, strict=True)
@@ -87,30 +93,26 @@ def forecast_skill(
 
     histories = [record[max(0, row - LONGEST_HISTORY) : row + 1] for record, row in starts]
     futures = [record[row + steps] for record, row in starts]
-    seen = thin(np.concatenate([record.values for record in past]))
-    quantiles = {
-        "model": np.stack(
-            [_forecast(model, *pair) for pair in zip(histories, futures, strict=True)]
-        ),
-        "histogram": np.nanquantile(seen, LEVELS, axis=0).T,
-    }
-    if even and len(seen) > 30 + len(past) * steps[-1]:
-        order = int(np.clip(min(2 * memory, len(seen) / 20), 1, LONGEST_MEMORY // seen.shape[1]))
-        quantiles["autoregression"] = _autoregression(past, histories, steps, order, seen)
-    outcomes, spread = np.stack([future.values for future in futures]), np.nanstd(seen, axis=0)
+    forecasts = [_forecast(model, *pair) for pair in zip(histories, futures, strict=True)]
+    quantiles = {"model": np.stack(forecasts), "histogram": np.nanquantile(seen, LEVELS, axis=0).T}
+    if even and len(seen) - len(past) * steps[-1] > FEWEST_EXAMPLES:
+        fitted, recent = ([record.values for record in part] for part in (past, histories))
+        quantiles["autoregression"] = autoregress(fitted, recent, steps, LEVELS, memory)
+    outcomes = np.stack([future.values for future in futures])
     scores = {name: _score(q, outcomes, spread) for name, q in quantiles.items()}
     return Skill(tuple(steps.tolist()), len(starts), scores)
 
 
 def _timed_records(model: Fitted, samples: Any, times: Any) -> list[Any]:
     """The records that have times. If none has, all are at the fitted data's spacing."""
-    series, step = as_records(samples, times).series, model.members[0].provenance.spacing or 1
+    about = model.members[0].provenance
+    (series, _), step = as_histories(about, samples, times), about.spacing or 1
     timed = [record for record in series if record.times is not None]
     return timed or [Series(record.values, step * np.arange(len(record))) for record in series]
 
 
 def _with_gaps(record: Any, spacing: Any) -> Any:
-    """An even record with NaN in place of its missing rows, of which a long run is cut short."""
+    """An even record with a row of NaN for each missing one. A very long outage is shortened."""
     strides = np.rint(np.diff(record.times) / spacing).clip(max=LONGEST_HISTORY)
     rows = np.r_[0, strides.cumsum()].astype(int)
     values = np.full((rows[-1] + 1, record.values.shape[1]), np.nan)
@@ -118,9 +120,11 @@ def _with_gaps(record: Any, spacing: Any) -> Any:
     return Series(values, np.interp(np.arange(len(values)), rows, record.times))
 
 
-def _leads(asked: Sequence[int] | None, reach: float) -> Array:
+def _leads(asked: Sequence[int] | None, memory: float, room: int) -> Array:
+    """Those asked for, or else up to the `memory`, within a third of the held-out `room`."""
     if asked is None:
-        return np.unique(np.rint(reach / np.array([8, 4, 2, 1])).clip(min=1).astype(int))
+        longest = min(max(memory, len(LEAD_SHARES)), room / 3)
+        return np.unique(np.rint(longest * LEAD_SHARES).clip(min=1).astype(int))
     steps = np.unique(asked)
     if not len(steps) or steps.dtype.kind != "i" or steps[0] < 1:
         raise InputError(f"leads count samples, from 1, and these are {asked!r}")
@@ -130,39 +134,6 @@ def _leads(asked: Sequence[int] | None, reach: float) -> Array:
 def _forecast(model: Fitted, history: Any, future: Any) -> Array:
     leads = future.times - history.times[-1]
     return model.forecast(history.values, leads, history.times).quantile(LEVELS)
-
-
-def _autoregression(
-    past: Sequence[Series], histories: Sequence[Series], leads: Array, order: int, seen: Array
-) -> Array:
-    """Quantiles (origins, leads, columns, levels) from one linear regression for each lead.
-
-    Its inputs are the last `order` rows, with the mean in place of gaps. Its own errors over the
-    `past` give the spread.
-    """
-    mean, spread = np.nanmean(seen, axis=0), np.nanstd(seen, axis=0)
-
-    def inputs(values: Array) -> Array:
-        padded = np.pad(np.nan_to_num((values - mean) / spread), ((order - 1, 0), (0, 0)))
-        windows = sliding_window_view(padded, order, axis=0).reshape(len(values), -1)
-        return np.c_[np.ones(len(values)), windows]
-
-    recent = [
-        record.values[-max(order + leads[-1], LONGEST_HISTORY // len(past)) :] for record in past
-    ]
-    present = np.stack([inputs(history.values[-order:])[-1] for history in histories])
-    quantiles = []
-    for lead in leads:
-        # The first rows of a record look back on padding, so they count only where it is short.
-        skip = [order - 1 if len(values) > 2 * order + lead else 0 for values in recent]
-        parts = list(zip(recent, skip, strict=True))
-        causes = np.concatenate([inputs(values)[first:-lead] for values, first in parts])
-        effects = np.concatenate([values[first + lead :] for values, first in parts])
-        known = np.isfinite(effects).all(axis=1)
-        weights = np.linalg.lstsq(causes[known], effects[known])[0]
-        errors = np.quantile(effects[known] - causes[known] @ weights, LEVELS, axis=0).T
-        quantiles.append((present @ weights)[..., None] + errors)
-    return np.stack(quantiles, axis=1)
 
 
 def _score(quantiles: Array, outcomes: Array, spread: Array) -> Score:

@@ -12,7 +12,7 @@ def eliminate(
     """Backward elimination: the values, their covariance and the mask of those that remain.
 
     The least significant value is set to zero and the others are refitted, which for a Gaussian is
-    conditioning on that zero. Value i stays while a j with `protects[i, j]` does.
+    conditioning on that zero. Where `protects[i, j]`, value i is kept as long as value j is.
     """
     values, covariance, kept = values.clone(), covariance.clone(), kept.clone()
     while kept.any():

@@ -1,5 +1,6 @@
 """Users' times and durations as numbers on a model's clock, which for dated data counts days."""
 
+import reprlib
 from datetime import timedelta
 from typing import Any
 
@@ -40,13 +41,13 @@ def as_dates(days: np.ndarray) -> np.ndarray:
 def _numbers(given: Any, name: str, dated: bool) -> tuple[np.ndarray, bool]:
     """One or more finite numbers, and whether they were dates."""
     array = np.atleast_1d(given.detach().cpu() if isinstance(given, Tensor) else given)
-    if array.ndim != 1 or not array.size:
-        raise InputError(f"{name} must be a list of one or more times; found shape {array.shape}")
+    if given is None or array.ndim != 1 or not array.size:
+        raise InputError(f"{name} must be a list of one or more times, not {reprlib.repr(given)}")
     if array.dtype.kind == "m" or isinstance(array[0], timedelta):
         if not dated:
             raise InputError(f"{name} are durations, but the model was fitted to plain numbers")
         array = array.astype("timedelta64[us]") / DAY
     numbers, dates = as_times(array)
     if not np.isfinite(numbers).all():
-        raise InputError(f"{name} must be finite; found {given!r}")
+        raise InputError(f"{name} must be finite; found {reprlib.repr(given)}")
     return numbers, dates

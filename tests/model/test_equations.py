@@ -2,10 +2,10 @@ import math
 
 import pytest
 import torch
-from planted import dynamics_of, model_of, normal, relaxation, shaken
+from planted import VELOCITIES, dynamics_of, model_of, normal, relaxation, shaken
 
 from invmeas import MLP, Ensemble, InputError, Polynomial
-from invmeas.model.equations import polynomial_terms
+from invmeas.model.estimates import polynomial_terms
 from invmeas.model.terms import eliminate
 
 
@@ -21,16 +21,11 @@ def line(weights, centre, variances=None, **about):
 def test_the_printed_polynomial_is_the_velocity():
     dynamics = shaken(dynamics_of(Polynomial(3), (1.5, -40), (0.5, 20), names=("u", "v")), 1.0)
     model = model_of(dynamics)
-    u, v = (points := dynamics.restore(normal(5, 2))).T
-    for terms, expected in zip(
-        polynomial_terms(model, torch.zeros(2)), model.velocity(points).T, strict=True
-    ):
-        powers = {"u": u, "u^2": u**2, "u^3": u**3, "v": v, "v^2": v**2, "v^3": v**3}
-        total = sum(
-            value * math.prod(powers[factor] for factor in label.split())
-            for label, (value, _) in terms.items()
-        )
-        torch.testing.assert_close(total, expected)
+    points = dynamics.restore(normal(5, 2))
+    components = polynomial_terms(model, torch.zeros(2))
+    for terms, expected in zip(components, model.velocity(points).T, strict=True):
+        parts = [c.value * (points ** torch.tensor(powers)).prod(1) for powers, c in terms.items()]
+        torch.testing.assert_close(sum(parts), expected)
 
 
 def test_errors_are_carried_into_the_users_units():
@@ -73,12 +68,28 @@ def test_an_ensembles_errors_are_its_spread():
     assert Ensemble(lines).equations() == "d T/dt = - (3.0 ± 1.5) T"
 
 
+def test_members_of_different_degrees_pool_their_terms_in_order():
+    cubic = dynamics_of(Polynomial(3), (0,), (2,), names=("T",)).requires_grad_(False)
+    cubic.velocity.weights[:, 0] = torch.tensor([1, -1, 0, -4])
+    expected = "d T/dt = (1.0 ± 1.4) - (2.0 ± 1.4) T - (0.50 ± 0.71) T^3"
+    assert Ensemble([line([0, -1], 0), model_of(cubic)]).equations() == expected
+
+
+def test_an_ensemble_gives_the_formulas_of_the_members_that_have_any():
+    network = model_of(dynamics_of(MLP(), (0,), (2,), names=("T",)))
+    formula, note = Ensemble([network, line([0, -1], 0)]).equations().splitlines()
+    assert formula == "d T/dt = - (3) T"
+    assert note.startswith("From 1 of 2 members")
+
+
 def test_velocities_without_common_formulas_are_refused():
-    network, polynomial = (model_of(dynamics_of(velocity)) for velocity in (MLP(), Polynomial()))
+    network, polynomial, named = (
+        model_of(dynamics_of(VELOCITIES[kind]())) for kind in ("mlp", "polynomial", "equations")
+    )
     with pytest.raises(InputError, match="no readable formulas"):
         network.equations()
     with pytest.raises(InputError, match="differ in form"):
-        Ensemble([polynomial, network]).equations()
+        Ensemble([polynomial, named]).equations()
 
 
 def test_elimination_refits_as_least_squares_would():

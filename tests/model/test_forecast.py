@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from planted import SPIRAL, dynamics_of, model_of, relaxation, spiral
+from planted import SPIRAL, dynamics_of, model_of, normal, relaxation, spiral
 
-from invmeas import Ensemble, Equations, InputError
+from invmeas import Ensemble, Equations, InputError, Polynomial
 from invmeas.data import Embedding
 
 LEADS = np.array([0.5, 2, 30])
@@ -56,6 +56,22 @@ def test_columns_are_matched_by_name():
     history = pd.DataFrame({"x1": [2.0], "x0": [-1.0]})
     expected = torch.matrix_exp(SPIRAL).numpy() @ [-1, 2]
     assert model_of(spiral()).forecast(history, [1]).mean[0] == pytest.approx(expected, abs=0.1)
+
+
+def test_an_array_is_taken_in_order_whatever_the_models_names():
+    model = model_of(dynamics_of(Polynomial(1), names=("y", "x")))
+    assert model.forecast([[1.0, -2.0]], [0]).mean[0] == pytest.approx([1, -2], abs=0.01)
+    with pytest.raises(InputError, match="needs the columns y, x"):
+        model.forecast(pd.DataFrame({"x": [1.0], "z": [-2.0]}), [0])
+
+
+@pytest.mark.parametrize(("k", "sensor_noise"), [(0.5, 0.3), (0.02, 2.0), (0.001, 2.0)])
+def test_the_filter_reaches_back_as_far_as_the_history_matters(k, sensor_noise):
+    history = 10 + sensor_noise * normal(300).numpy()
+    history[-12:] += 3
+    forecast = relaxation(k, sensor_noise).forecast(history, [0])
+    mean, _ = exact(history, [0], sensor_noise, k)
+    assert forecast.mean[0] == pytest.approx(mean, abs=0.1 * sensor_noise)
 
 
 def test_delay_coordinates_carry_a_sinusoid_on():
@@ -117,6 +133,7 @@ def test_an_ensemble_adds_its_members_disagreement_to_the_noise():
     [
         ([9], [-1], {}, "from zero"),
         ([9], [], {}, "one or more"),
+        ([9], None, {}, "leads must be"),
         ([9], ["soon"], {}, "soon"),
         ([9], [np.datetime64("2024-03-01")], {"dated": True}, "end of the history"),
         ([9], [timedelta(1)], {}, "plain numbers"),

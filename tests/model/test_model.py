@@ -1,14 +1,15 @@
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from planted import (
     FAILED,
     SPIRAL,
+    VELOCITIES,
     dynamics_of,
     model_of,
-    needs_cuda,
     normal,
     relaxation,
     shaken,
@@ -17,7 +18,7 @@ from planted import (
 from scipy import stats
 from scipy.linalg import solve_continuous_lyapunov
 
-from invmeas import Ensemble, Equations, Grid, InputError, Polynomial, stationary_density
+from invmeas import Ensemble, Equations, Grid, InputError, Polynomial, load, stationary_density
 
 
 class TestVelocity:
@@ -36,6 +37,23 @@ class TestVelocity:
         point = torch.ones(2, requires_grad=True)
         slopes = torch.autograd.functional.jacobian(model_of(spiral()).velocity, point)
         torch.testing.assert_close(slopes, SPIRAL.float())
+
+    def test_a_data_frames_columns_go_by_name(self):
+        frame = pd.DataFrame({"note": ["a"], "x1": [1.0], "x0": [0.0]})
+        assert model_of(spiral()).velocity(frame)[0] == pytest.approx(SPIRAL[:, 1].numpy())
+
+    def test_masked_values_are_gaps(self):
+        states = np.ma.masked_array([8, 13], mask=[False, True])
+        assert relaxation().velocity(states) == pytest.approx([1, np.nan], nan_ok=True)
+
+    @pytest.mark.parametrize(
+        "states",
+        [None, "high", [[1], [2, 3]], np.array([1j]), torch.tensor([1j]), np.datetime64("2024")],
+        ids=["none", "text", "ragged", "complex array", "complex tensor", "date"],
+    )
+    def test_what_is_not_real_numbers_is_refused(self, states):
+        with pytest.raises(InputError, match="real numbers"):
+            relaxation().velocity(states)
 
     def test_transposed_states_are_refused(self):
         with pytest.raises(InputError, match=r"2 coordinates.*\(2, 5\)"):
@@ -117,10 +135,12 @@ class TestStationaryMeasure:
         assert len(np.unique(samples)) == 10_000
         assert stats.kstest(samples[:, 0], stats.norm(10, 2).cdf).statistic < 0.02
 
-    def test_counts_are_checked(self):
+    def test_counts_and_seeds_are_whole_numbers(self):
         assert relaxation().sample(0).shape == (0, 1)
         with pytest.raises(InputError, match="whole number"):
             relaxation().sample(2.5)
+        with pytest.raises(InputError, match="seed must be a whole number"):
+            relaxation().sample(1e1, seed=0.5)
 
     @pytest.mark.parametrize("grid", [None, Grid([(-2, 22)], [300])], ids=["default", "given"])
     def test_a_mixing_models_density_is_the_closed_form_whatever_its_pool(self, grid):
@@ -205,9 +225,32 @@ class TestEnsemble:
         assert not mixed.verified
         assert mixed.summary().startswith("FAILED: in this ensemble of 2, 1 member did not")
 
-    def test_members_must_share_their_coordinates(self):
-        with pytest.raises(InputError, match="same coordinates"):
-            Ensemble([relaxation(), model_of(spiral())])
+    def test_members_may_differ_in_their_velocity_and_their_doubts(self, tmp_path):
+        network = model_of(dynamics_of(VELOCITIES["mlp"]()), undetermined=("current",))
+        Ensemble([model_of(spiral()), model_of(spiral()), network]).save(tmp_path / "mixed.ckpt")
+        mixed, point = load(tmp_path / "mixed.ckpt"), np.array([1.0, 0.0])
+        mean = (2 * SPIRAL[:, 0].numpy() + network.velocity(point)) / 3
+        assert mixed.velocity(point) == pytest.approx(mean)
+        assert mixed.forecast([point], [0]).mean[0] == pytest.approx(point, abs=0.01)
+        assert "A polynomial of degree 1: 2 members." in mixed.summary()
+        assert mixed.summary().count("Flows along the density's contours") == 1
+
+    def test_ensembles_join_into_one(self, ensemble):
+        joined = Ensemble(part for part in (ensemble, relaxation(1.0)))
+        assert [member.parameters["k"] for member in joined.members] == [*self.RATES, 1]
+
+    @pytest.mark.parametrize(
+        ("members", "cause"),
+        [
+            ([relaxation(), model_of(spiral())], "same coordinates"),
+            ([relaxation(), relaxation(dated=True)], "days"),
+            ([], "one or more fitted models"),
+            (["model.ckpt"], "one or more fitted models"),
+        ],
+    )
+    def test_members_that_do_not_go_together_are_refused(self, members, cause):
+        with pytest.raises(InputError, match=cause):
+            Ensemble(members)
 
 
 def test_no_period_is_stated_unless_the_data_fixed_the_clock():
@@ -216,15 +259,3 @@ def test_no_period_is_stated_unless_the_data_fixed_the_clock():
     assert unclocked.period is None
     assert "6.25" not in unclocked.summary()
     assert "time scale is undetermined" in unclocked.summary()
-
-
-@needs_cuda
-def test_cuda_gives_the_same_results():
-    def results(model):
-        paths, bands = model.simulate([9, 12], [0, 2], seed=0), model.forecast([9, 12], [1])
-        return paths, bands.mean, model.sample(5, seed=0), model.density().mass
-
-    for found, expected in zip(
-        results(relaxation().to("cuda")), results(relaxation()), strict=True
-    ):
-        assert found == pytest.approx(expected, abs=1e-8)

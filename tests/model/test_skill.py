@@ -1,7 +1,9 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+from planted import model_of, relaxation, spiral
 from scipy.signal import lfilter
 from scipy.stats import norm
 
@@ -13,7 +15,7 @@ DECAY = 0.9  # per sample, of a Gaussian autoregression with unit variance
 class Oracle:
     """The exact forecast, with its spread scaled by `width`."""
 
-    members = (SimpleNamespace(provenance=SimpleNamespace(spacing=1.0)),)
+    members = (relaxation(spacing=1.0),)
 
     def __init__(self, width=1.0):
         self.width, self.ends = width, []
@@ -67,9 +69,26 @@ def test_uneven_samples_have_no_autoregression(signal):
     assert list(forecast_skill(Oracle(), signal[:500], times).scores) == ["model", "histogram"]
 
 
+def test_columns_are_matched_by_name(signal):
+    model, frame = model_of(spiral()), pd.DataFrame({"x0": signal[:80], "x1": 2 + signal[80:160]})
+    straight, swapped = (forecast_skill(model, f, origins=2) for f in (frame, frame[["x1", "x0"]]))
+    assert straight.scores["model"].crps == swapped.scores["model"].crps
+
+
 @pytest.mark.parametrize(
-    "options", [{"holdout": 1}, {"leads": [0]}, {"leads": [90]}, {"origins": 0}]
+    ("options", "cause"),
+    [
+        ({"holdout": 1}, "between 0 and 1"),
+        ({"leads": [0]}, "from 1"),
+        ({"leads": [90]}, "50 held-out samples are too few"),
+        ({"origins": 0}, "whole number"),
+    ],
 )
-def test_mistakes_are_refused(signal, options):
-    with pytest.raises(InputError):
+def test_mistakes_are_named(signal, options, cause):
+    with pytest.raises(InputError, match=cause):
         forecast_skill(Oracle(), signal[:200], **options)
+
+
+def test_a_constant_signal_has_no_score():
+    with pytest.raises(InputError, match="constant"):
+        forecast_skill(Oracle(), np.ones(100))
