@@ -1,14 +1,17 @@
 """The Rosenblatt transform of a density that is constant on the cells of a box."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from invmeas.arrays import whole_number
 from invmeas.errors import InputError
 from invmeas.maps.cumulative import CumulativeTable
-from invmeas.maps.points import RESOLUTION, nudge, whole_number
+from invmeas.maps.points import RESOLUTION, nudge
 
 MOST_CELLS = 2**28  # the tables are indexed with 32-bit integers
 
@@ -32,12 +35,12 @@ def grid_shape(shape: Any, box: Tensor) -> tuple[int, ...]:
     """The number of cells along each axis of a finite box, given once for all or for each."""
     if not box.isfinite().all():
         raise InputError(f"cells need finite bounds, not {box.tolist()}; cut off the tails")
-    counts = list(shape) if isinstance(shape, Sequence) else [shape] * len(box)
+    counts = list(shape) if np.ndim(shape) else [shape] * len(box)
     if len(counts) != len(box):
         raise InputError(f"shape {counts} does not match the {len(box)} coordinates")
-    size = torch.Size(whole_number(count, "a number of cells") for count in counts)
-    whole_number(torch.tensor(size).double().prod().item(), "the number of cells", MOST_CELLS)
-    return tuple(size)
+    size = tuple(whole_number(count, "a number of cells") for count in counts)
+    whole_number(math.prod(size), "the number of cells", MOST_CELLS)
+    return size
 
 
 def cell_points(
@@ -57,9 +60,9 @@ def cell_indices(box: Tensor, shape: Sequence[int], points: Tensor) -> Tensor:
 
 
 class _Axis(nn.Module):
-    """One coordinate's distribution in each `row`: each cell of the coordinates before it.
+    """One coordinate's conditional distributions: a `row` for each cell of the earlier coordinates.
 
-    Both directions also return the row for the next coordinate.
+    Both directions also return the row in which to look up the next coordinate.
     """
 
     def __init__(self, masses: Tensor, low: float, high: float):

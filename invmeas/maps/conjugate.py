@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invmeas.arrays import as_tensor, in_kind
+from invmeas.arrays import as_tensor, in_kind, whole_number
 from invmeas.errors import InputError
 from invmeas.maps.combined import in_dimension
 from invmeas.maps.elementary import Identity
 from invmeas.maps.lyapunov import jacobians_along, log_growth
-from invmeas.maps.points import RESOLUTION, as_points, jacobians, map_points, whole_number
+from invmeas.maps.points import RESOLUTION, as_points, jacobians, map_points
 from invmeas.maps.rosenblatt import Rosenblatt
 from invmeas.maps.uniform import UniformMap
 

@@ -17,7 +17,8 @@ from invmeas.maps.points import RESOLUTION, PointMap, nudge
 from invmeas.maps.spline import Law, Spline
 
 Conditional = Callable[[Tensor], td.Distribution]
-_LANDMARKS = 256
+_LANDMARKS = 256  # draws that show a spline where the mass is
+_QUANTILES = np.arange(1, 32) / 32  # and the levels that do so for SciPy
 
 
 class Triangular(Protocol):
@@ -57,10 +58,8 @@ def _support(distribution: td.Distribution) -> tuple[Tensor, Tensor]:
         ends = map(td.ComposeTransform(distribution.transforms), _support(distribution.base_dist))
         return torch.stack(list(ends)).detach().aminmax(dim=0)
     support = getattr(distribution.support, "base_constraint", distribution.support)
-    low, high = (
-        getattr(support, "lower_bound", -math.inf),
-        getattr(support, "upper_bound", math.inf),
-    )
+    low = getattr(support, "lower_bound", -math.inf)
+    high = getattr(support, "upper_bound", math.inf)
     return as_tensor(low).detach(), as_tensor(high).detach()
 
 
@@ -88,7 +87,7 @@ def _bisect(cdf: PointMap, level: Tensor) -> Tensor:
     negative = cdf(torch.zeros_like(level)) > level
     sign = 1 - 2 * negative
     bits = torch.zeros_like(sign)
-    for place in reversed(range(63)):
+    for place in reversed(range(63)):  # all the bits of a float64 but its sign
         trial = bits | (1 << place)
         x = sign * trial.view(torch.float64)
         bits = torch.where(x.isfinite() & ((cdf(x) > level) == negative), trial, bits)
@@ -150,7 +149,10 @@ class Chain:
 
 def gaussian_chain(mean: Tensor, covariance: Tensor) -> Chain:
     """With `L L' = covariance`, the rows of `L^-1 (x - mean)` are the standardised conditionals."""
-    whitening = torch.linalg.inv(torch.linalg.cholesky(covariance))
+    root, failed = torch.linalg.cholesky_ex(covariance)
+    if failed:
+        raise InputError("the normal's covariance is singular, so it has no density")
+    whitening = torch.linalg.inv(root)
 
     def conditional(earlier: Tensor) -> td.Distribution:
         k = earlier.shape[1]
@@ -211,7 +213,7 @@ def _scipy_law(frozen: Any) -> Law:
             f"the SciPy distribution's median is {frozen.median()}; "
             "it needs one valid value for each parameter"
         )
-    landmarks = as_tensor(frozen.ppf(np.linspace(0, 1, 33)[1:-1]))
+    landmarks = as_tensor(frozen.ppf(_QUANTILES))
     low, high = map(float, frozen.support())
     return Law(on_tensors(frozen.pdf), low, high, landmarks, on_tensors(frozen.cdf))
 

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from invmeas.arrays import whole_number
 from invmeas.errors import InputError
-from invmeas.maps.points import RESOLUTION, whole_number
+from invmeas.maps.points import RESOLUTION, as_order
 from invmeas.maps.uniform import Coordinates, UniformMap, Unseen
 
 _MOST_PERIODS = 2**48  # a step keeps only five binary digits of its argument here
@@ -52,7 +53,7 @@ class Translation(UniformMap):
         """Shifts `g^-1, ..., g^-d` with `g^(d+1) = g + 1`, evenly spread at any orbit length."""
         dimension = whole_number(dimension, "dimension")
         root = 2.0
-        for _ in range(64):
+        for _ in range(64):  # each pass at least halves the error
             root = (1 + root) ** (1 / (dimension + 1))
         return cls([root**-power for power in range(1, dimension + 1)])
 
@@ -146,12 +147,11 @@ class Permutation(UniformMap):
     exponents = (0.0,)
 
     def __init__(self, order: Sequence[int], widths: Sequence[float] | None = None):
-        self.order = list(order)
-        if not self.order or sorted(self.order) != list(range(len(order))):
-            raise InputError(f"order must hold each of 0 to {len(order) - 1} once, not {order}")
-        sizes = np.ones(len(order)) if widths is None else np.asarray(widths, dtype=float)
-        if sizes.shape != (len(order),) or not (np.isfinite(sizes) & (sizes > 0)).all():
-            raise InputError(f"widths must be {len(order)} positive numbers, not {widths}")
+        self.order = as_order(order, np.size(order))
+        count = len(self.order)
+        sizes = np.ones(count) if widths is None else np.asarray(widths, dtype=float)
+        if sizes.shape != (count,) or not (np.isfinite(sizes) & (sizes > 0)).all():
+            raise InputError(f"widths must be {count} positive numbers, not {widths}")
         self.widths = sizes / sizes.sum()
         before = np.r_[0, self.widths.cumsum()[:-1]]
         after = np.r_[0, self.widths[self.order].cumsum()[:-1]][np.argsort(self.order)]

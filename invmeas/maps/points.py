@@ -1,13 +1,12 @@
 """Checks and small tensor operations shared by everything that takes points."""
 
-from collections.abc import Callable
-from numbers import Real
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from invmeas.arrays import as_tensor, in_kind
+from invmeas.arrays import as_tensor, in_kind, whole_number
 from invmeas.errors import InputError
 
 PointMap = Callable[[Tensor], Tensor]
@@ -15,14 +14,12 @@ RESOLUTION = 2.0**-53  # the spacing of float64 numbers just below one
 _CPU_BLOCK = 2**16  # points at a time, so that intermediate results stay in the cache
 
 
-def whole_number(value: Any, name: str, most: int | None = None) -> int:
-    """`value` as a positive integer; `1e6` passes."""
-    if not isinstance(value, Real) or value % 1 != 0 or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
-    number = int(float(value))
-    if most is not None and number > most:
-        raise InputError(f"{name} is {number}, but the limit is {most}")
-    return number
+def as_order(order: Sequence[int] | None, count: int) -> list[int]:
+    """A permutation of 0 to `count` - 1. Left out, it is the identity."""
+    entries = list(range(count)) if order is None else as_tensor(order).flatten().tolist()
+    if not entries or sorted(entries) != list(range(count)):
+        raise InputError(f"order must hold each of 0 to {count - 1} once, not {order}")
+    return [whole_number(entry, "an entry of order", least=0) for entry in entries]
 
 
 def as_points(values: Any, dimension: int, *, in_cube: bool = False) -> Tensor:
@@ -74,7 +71,7 @@ def map_points(function: PointMap, values: Any, dimension: int, *, in_cube: bool
 
 
 def nudge(values: Tensor, low: float, high: float) -> Tensor:
-    """Clamp to mend rounding. Unlike a true clamp, it leaves the derivative as it was."""
+    """Clamp values that rounding took out of range. Unlike a clamp, it keeps their derivative."""
     clamped = values.detach().clamp(low, high)
     return clamped + (values - values.detach()) if values.requires_grad else clamped
 
@@ -83,8 +80,8 @@ def nudge(values: Tensor, low: float, high: float) -> Tensor:
 def jacobians(function: PointMap, points: Tensor) -> Tensor:
     """`(n, d, d)` derivatives of a function that treats each row of `points` on its own."""
     points = points.detach().requires_grad_()
-    rows = [
-        torch.autograd.grad(component, points, retain_graph=True)[0]
-        for component in function(points).sum(0)
-    ]
+    images = function(points)
+    if not (isinstance(images, Tensor) and images.requires_grad):
+        raise InputError("the map must be differentiable: write it in PyTorch's operations")
+    rows = [torch.autograd.grad(total, points, retain_graph=True)[0] for total in images.sum(0)]
     return torch.stack(rows, 1)

@@ -7,7 +7,6 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -22,12 +21,14 @@ from invmeas.maps.distributions import (
     independent,
     on_device,
 )
-from invmeas.maps.points import as_bounds, as_points, jacobians, map_points
+from invmeas.maps.images import read_brightness
+from invmeas.maps.points import as_bounds, as_order, as_points, jacobians, map_points
 from invmeas.maps.spline import Law, Spline
 
 Order = Sequence[int] | None
 Shape = int | Sequence[int] | None
 _DENSITY_CELLS = 2**20
+_LANDMARKS = 4097  # even points at which a density on the line is first read
 
 
 class FittedModel(Protocol):
@@ -73,7 +74,7 @@ class Rosenblatt:
         """Masses on equal cells of a box, by default the unit cube. Axis `k` is coordinate `k`."""
         masses = as_tensor(masses)
         check_masses(masses, "masses")
-        box, axes = as_bounds(bounds, masses.ndim), _as_order(order, masses.ndim)
+        box, axes = as_bounds(bounds, masses.ndim), as_order(order, masses.ndim)
         grid_shape(masses.shape, box)
         return cls(Cells(masses.permute(axes), box[axes]), axes)
 
@@ -85,10 +86,10 @@ class Rosenblatt:
         """
         if moments := gaussian_moments(distribution):
             mean, covariance = moments
-            axes = _as_order(order, len(mean))
+            axes = as_order(order, len(mean))
             return cls(gaussian_chain(mean[axes], covariance[axes][:, axes]), axes)
         transform, dimension = independent(distribution)
-        return cls(transform, sorted(_as_order(order, dimension)))  # every order gives the same
+        return cls(transform, sorted(as_order(order, dimension)))  # every order gives the same
 
     @classmethod
     def from_conditionals(cls, conditionals: Sequence[Any], *, order: Order = None) -> Self:
@@ -106,7 +107,7 @@ class Rosenblatt:
             links.append(link)
         if not links:
             raise InputError("conditionals is empty; give one for each coordinate")
-        return cls(Chain(links), _as_order(order, len(links)))
+        return cls(Chain(links), as_order(order, len(links)))
 
     @classmethod
     @torch.no_grad()
@@ -131,10 +132,11 @@ class Rosenblatt:
 
         if len(box) == 1 and shape is None:
             low, high = box[0].tolist()
+            # Towards an infinite bound they stop near the origin, and the spline searches on.
             first = low if math.isfinite(low) else min(high, 1) - 2
             last = high if math.isfinite(high) else max(low, -1) + 2
-            landmarks = torch.linspace(first, last, 4097, dtype=torch.float64)
-            return cls(Spline(Law(values, low, high, landmarks)), _as_order(order, 1))
+            landmarks = torch.linspace(first, last, _LANDMARKS, dtype=torch.float64)
+            return cls(Spline(Law(values, low, high, landmarks)), as_order(order, 1))
         counts = grid_shape(
             round(_DENSITY_CELLS ** (1 / len(box))) if shape is None else shape, box
         )
@@ -171,7 +173,7 @@ class Rosenblatt:
         cls, path: str | Path, bounds: Any = None, *, invert: bool = False, order: Order = None
     ) -> Self:
         """Brightness as density, or darkness with `invert`. `x` runs right and `y` runs up."""
-        pixels = as_tensor(_read_brightness(path, invert)[::-1].T)
+        pixels = as_tensor(read_brightness(path, invert)[::-1].T)
         check_masses(pixels, f"the pixels of {path}")
         return cls.from_cells(pixels, bounds, order=order)
 
@@ -179,30 +181,4 @@ class Rosenblatt:
     def from_model(cls, model: FittedModel, *, order: Order = None) -> Self:
         """The stationary density of a fitted model or ensemble."""
         density = model.density()
-        if np.ndim(density.mass) != len(density.grid.bounds):
-            raise InputError(
-                "this model's density is not on a box of cells; "
-                "use Rosenblatt.from_samples(model.sample(n))"
-            )
         return cls.from_cells(density.mass, density.grid.bounds, order=order)
-
-
-def _read_brightness(path: str | Path, invert: bool) -> np.ndarray:
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {error}") from error
-    grey = np.array(image.convert("F"))
-    if invert:
-        grey = grey.max() - grey
-    if image.has_transparency_data:
-        grey *= np.asarray(image.convert("RGBA").getchannel("A"))
-    return grey
-
-
-def _as_order(order: Order, dimension: int) -> list[int]:
-    axes = list(range(dimension) if order is None else order)
-    if sorted(axes) != list(range(dimension)):
-        raise InputError(f"order must hold each of 0 to {dimension - 1} once, not {axes}")
-    return [int(axis) for axis in axes]

@@ -23,9 +23,10 @@ from invmeas.maps.points import RESOLUTION, PointMap, nudge
 _TOLERANCE = 1e-13  # in the distribution function
 _ACCEPTABLE = 1e-6  # where noise in the density or the spacing of floats stops refinement
 _NEGLIGIBLE = 1e-20  # a share of the mass
-_NARROWEST = 2.0**-960  # in narrower panels, the density at a pole overflows
+_OCTAVES = 960  # in panels narrower than 2 to minus this, the density at a pole overflows
 _MOST_PANELS = 2**17
-_SPLIT = 0.45  # off centre, where the error of a symmetric panel does not vanish
+_SPLIT = 0.45  # off centre, as a symmetric panel's error vanishes in the middle
+_STEEPEST = 8.0  # the most by which a density at a panel's end differs from its mean, as a factor
 _NODES, _WEIGHTS = map(torch.from_numpy, np.polynomial.legendre.leggauss(6))
 
 
@@ -55,7 +56,7 @@ class Law:
     def end_slopes(self, left: Tensor, right: Tensor, mass: Tensor) -> Tensor:
         """`(2, n)`: `a` and `b`, limited so that the spline's slope stays finite and positive."""
         ends = torch.stack([self.density(left), self.density(right)])
-        return (ends * (right - left) / mass).nan_to_num(nan=1.0).clamp(1 / 8, 8)
+        return (ends * (right - left) / mass).nan_to_num(nan=1.0).clamp(1 / _STEEPEST, _STEEPEST)
 
 
 def _share(t: Tensor | float, a: Tensor, b: Tensor) -> Tensor:
@@ -71,7 +72,7 @@ def _position(share: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _unresolved(left: Tensor, right: Tensor) -> Tensor:
     """Which panels are too narrow to split in float64."""
-    return right - left <= _NARROWEST + 4 * RESOLUTION * right.abs()
+    return right - left <= 2.0**-_OCTAVES + 4 * RESOLUTION * right.abs()
 
 
 def _first_knots(law: Law) -> Tensor:
@@ -79,7 +80,7 @@ def _first_knots(law: Law) -> Tensor:
     centre = law.landmarks.median()
     spread = law.landmarks.max() - law.landmarks.min()
     outwards = spread * 2 ** torch.arange(-64, 64, 1 / 32, dtype=torch.float64)
-    inwards = spread * 2 ** -torch.arange(960, dtype=torch.float64)
+    inwards = spread * 2 ** -torch.arange(_OCTAVES, dtype=torch.float64)
     edges = torch.tensor([law.low, law.high], dtype=torch.float64)
     series = [centre - outwards, centre + outwards, law.low + inwards, law.high - inwards]
     knots = torch.cat([law.landmarks, edges, *series]).clamp(law.low, law.high)
@@ -99,7 +100,9 @@ def _trim_tails(law: Law, knots: Tensor) -> Tensor:
             "the density does not decay towards infinity; give from_density finite bounds"
         )
     first, last = panels[masses > _NEGLIGIBLE * masses.max()][[0, -1]].tolist()
-    return knots[max(first - 1, 0) if open_ends[0] else 0 : last + 3 if open_ends[1] else None]
+    # One panel more at each open end, where the mass fades out.
+    start = max(first - 1, 0) if open_ends[0] else 0
+    return knots[start : last + 3] if open_ends[1] else knots[start:]
 
 
 def _refine(law: Law, knots: Tensor) -> Tensor:
@@ -121,11 +124,9 @@ def _refine(law: Law, knots: Tensor) -> Tensor:
                     f"{len(knots)} panels); average it over cells and use from_cells"
                 )
             break
-        knots = torch.cat([knots, split[rough]])
-        left, right = (
-            torch.cat([left[rough], split[rough]]),
-            torch.cat([split[rough], right[rough]]),
-        )
+        split = split[rough]
+        knots = torch.cat([knots, split])
+        left, right = torch.cat([left[rough], split]), torch.cat([split, right[rough]])
     return knots.sort().values
 
 

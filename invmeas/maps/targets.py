@@ -3,19 +3,21 @@
 import numpy as np
 import torch
 
+from invmeas.arrays import whole_number
 from invmeas.errors import InputError
-from invmeas.maps.points import whole_number
+
+_MOST_PIXELS = 4096  # along each axis
 
 
 def checkerboard(squares: int, dark: float) -> np.ndarray:
     """Cell masses of `squares` by `squares`, with `dark` on the dark squares and 1 on the light."""
-    row, column = np.indices((whole_number(squares, "squares", 4096),) * 2)
+    row, column = np.indices((whole_number(squares, "squares", _MOST_PIXELS),) * 2)
     return np.where((row + column) % 2, dark, 1.0)
 
 
 def coin(pixels: int) -> np.ndarray:
     """Cell masses that draw a coin, with a milled rim and a five-pointed star, on black."""
-    pixels = whole_number(pixels, "pixels", 4096)
+    pixels = whole_number(pixels, "pixels", _MOST_PIXELS)
     x, y = (np.indices((pixels, pixels)) + 0.5) * (2 / pixels) - 1
     radius, angle = np.hypot(x, y), np.arctan2(x, y)
     from_ray = (angle + np.pi / 5) % (2 * np.pi / 5) - np.pi / 5

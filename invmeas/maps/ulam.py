@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from invmeas.arrays import as_tensor
+from invmeas.arrays import as_tensor, whole_number
 from invmeas.errors import InputError, SolveError
 from invmeas.maps.cells import cell_indices, cell_points, grid_shape
-from invmeas.maps.points import as_bounds, as_points, whole_number
+from invmeas.maps.points import as_bounds, as_points
 
 _BLOCK = 2**18  # test points mapped at a time
 _TOLERANCE = 1e-11  # mass that one more step would still move
@@ -52,6 +52,7 @@ def invariant_masses(matrix: Tensor, *, most_steps: int = 20_000) -> Tensor:
     They are the only such masses if the map is ergodic. Each step moves half of the mass, so that
     a map that cycles between regions converges too.
     """
+    matrix = as_tensor(matrix)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"expected the square result of ulam_matrix, not {tuple(matrix.shape)}")
     masses = torch.full((len(matrix),), 1 / len(matrix), dtype=matrix.dtype, device=matrix.device)

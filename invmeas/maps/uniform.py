@@ -16,14 +16,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.arrays import in_kind
-from invmeas.maps.points import RESOLUTION, as_points, map_points, whole_number
+from invmeas.arrays import in_kind, whole_number
+from invmeas.maps.points import RESOLUTION, as_points, map_points
 
 Coordinates = Sequence[Any]  # one float, array or tensor for each coordinate
 Unseen = Callable[[], Any]  # each call draws new digits for one coordinate
 _UNSEEN = 2 * RESOLUTION  # a multiple of every float spacing below one, so new digits are fair
 _DRAWS = 2**14  # unseen digits drawn at a time
-_FEWEST_LANES = 12  # fewer orbits than this run faster on Python floats than on arrays
+_FEWEST_ORBITS = 12  # any fewer run faster one by one, on Python floats, than as an array
 
 
 class UniformMap(ABC):
@@ -60,7 +60,7 @@ class UniformMap(ABC):
 
     def iterate(self, starts: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """The `(n, m, d)` orbits of `(m, d)` starts. Override it where there is a shortcut."""
-        if 0 < len(starts) < _FEWEST_LANES:
+        if 0 < len(starts) < _FEWEST_ORBITS:
             paths = [
                 self._walk(start.tolist(), n, own)
                 for start, own in zip(starts, rng.spawn(len(starts)), strict=True)
@@ -69,11 +69,14 @@ class UniformMap(ABC):
         return self._walk(list(starts.T), n, rng).swapaxes(1, 2)
 
     def _walk(self, start: Coordinates, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Shape `(n, d, *lanes)`. The loop is in itertools, so Python runs `step` alone."""
-        lanes = np.shape(start[0])
+        """One orbit `(n, d)` from floats, or `m` of them `(n, d, m)` from arrays.
+
+        The loop is written in itertools, so that `step` is the only Python code that it runs.
+        """
+        batch = np.shape(start[0])
         rows = 1 + _DRAWS // max(np.size(start[0]), 1)
-        blocks = (_UNSEEN * rng.random((rows, *lanes)) for _ in count())
-        digits = chain.from_iterable(block if lanes else block.tolist() for block in blocks)
+        blocks = (_UNSEEN * rng.random((rows, *batch)) for _ in count())
+        digits = chain.from_iterable(block if batch else block.tolist() for block in blocks)
         states = accumulate(repeat(digits.__next__), self.step, initial=start)
-        flat = np.fromiter(chain.from_iterable(states), (np.float64, lanes), n * self.dimension)
-        return flat.reshape(n, self.dimension, *lanes)
+        flat = np.fromiter(chain.from_iterable(states), (np.float64, batch), n * self.dimension)
+        return flat.reshape(n, self.dimension, *batch)

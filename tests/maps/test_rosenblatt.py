@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -7,14 +5,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
+from planted import relaxation
 from scipy import stats
 from torch import distributions as td
 
 from invmeas.errors import InputError, SolveError
-from invmeas.maps import Rosenblatt, targets
+from invmeas.maps import Rosenblatt, histogram_error, lyapunov_spectrum, targets
 
 LEVELS = np.r_[1e-6, np.linspace(0.001, 0.999, 199), 1 - 1e-6]
 INF = np.inf
+SINGULAR = stats.multivariate_normal([0, 0], np.ones((2, 2)), allow_singular=True)
 SCALED_RAMP = td.TransformedDistribution(td.Beta(2.0, 1.0), td.AffineTransform(1.0, 2.0))
 MIXTURE = td.MixtureSameFamily(
     td.Categorical(torch.ones(2, dtype=torch.float64)),
@@ -156,12 +156,8 @@ def test_transparent_pixels_have_no_mass(tmp_path):
 
 
 def test_a_model_gives_its_stationary_cells():
-    density = SimpleNamespace(mass=np.array([0.25, 0.75]), grid=SimpleNamespace(bounds=[(2, 4)]))
-    model = SimpleNamespace(density=lambda: density)
-    assert Rosenblatt.from_model(model)(3.0) == 0.25
-    density.grid.bounds = [(2, 4), (0, 1)]  # as for a mesh, whose masses are a flat list
-    with pytest.raises(InputError, match="from_samples"):
-        Rosenblatt.from_model(model)
+    level = Rosenblatt.from_model(relaxation())
+    assert level([8.0, 13.0]) == pytest.approx(stats.norm(10, 2).cdf([8, 13]), abs=1e-3)
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1]])
@@ -224,7 +220,7 @@ def test_gradients_reach_masses_and_closed_form_parameters():
     )
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("build", KINDS)
 def test_cuda_agrees_with_the_cpu(build):
     transform = build()
@@ -260,6 +256,10 @@ def test_answers_come_in_the_shape_and_kind_given(shape):
         (lambda: Rosenblatt.from_distribution(td.Poisson(2.0)), "continuous"),
         (lambda: Rosenblatt.from_distribution(stats.poisson(2.0)), "continuous"),
         (lambda: Rosenblatt.from_distribution(stats.norm(0, -1)), "valid value"),
+        (lambda: Rosenblatt.from_distribution(SINGULAR), "singular"),
+        (lambda: Rosenblatt.from_cells("coin.png"), "real numbers"),
+        (lambda: histogram_error(Rosenblatt.from_cells([1, 2]), []), "no points"),
+        (lambda: lyapunov_spectrum(torch.Tensor.detach, [[0.5]]), "differentiable"),
         (lambda: Rosenblatt.from_density(torch.sin, (0, 6)), "negative"),
         (lambda: Rosenblatt.from_density(torch.sqrt, (-1, 1)), "NaN"),
         (lambda: Rosenblatt.from_density(torch.zeros_like, (0, 1)), "all zero"),
