@@ -1,0 +1,1 @@
+"""Figures and pages, shared by TensorBoard and the HTML reports."""

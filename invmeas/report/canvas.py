@@ -1,4 +1,4 @@
-"""The look that figures share, and their way to pixels."""
+"""The style that figures share, and their rendering to pixels."""
 
 import io
 from dataclasses import dataclass
@@ -29,9 +29,8 @@ def panels(
     """A figure of the page's width, and its (rows, columns) axes."""
     figure = Figure(figsize=(WIDTH, height))
     # Margins in inches: a layout engine would draw everything twice.
-    figure.subplots_adjust(
-        0.8 / WIDTH, 0.55 / height, 1 - 0.2 / WIDTH, 1 - 0.35 / height, 0.26, 0.2
-    )
+    figure.subplots_adjust(left=0.8 / WIDTH, right=1 - 0.2 / WIDTH, wspace=0.26)
+    figure.subplots_adjust(bottom=0.55 / height, top=1 - 0.35 / height, hspace=0.2)
     grid = figure.subplots(rows, columns, squeeze=False, **shared)  # type: ignore[call-overload]
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)

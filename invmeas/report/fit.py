@@ -46,17 +46,16 @@ class Findings:
         return 1 / self.model.period if self.model.period and self.time_unit == "s" else None
 
     def summary(self) -> list[str]:
-        """The verdict first."""
+        """The model's summary, which opens with the verdict, and what only this run knows."""
         lines = self.model.summary().splitlines()
-        lines += [text for name, text in DOUBTS.items() if name in self.model.undetermined]
         if self.hertz:
             lines.append(f"Its frequency is {self.hertz:.5g} Hz.")
         if self.skill:
             lines.append(str(self.skill))
-        return list(dict.fromkeys(lines))
+        return lines
 
     def equations(self) -> list[str]:
-        """No lines for a velocity that has no formulas."""
+        """The model's formulas, or no lines if it has none."""
         try:
             return self.model.equations().splitlines()
         except InputError:
@@ -68,6 +67,7 @@ def fit_pictures(findings: Findings) -> dict[str, Picture]:
     model, observations, rng = findings.model, findings.observations, np.random.default_rng(0)
     data = rng.choice(observations.states, 3 * POINTS, p=observations.weights)
     simulated = model.sample(POINTS, seed=0)
+    # Delay coordinates cycle through the columns, as `resize` does.
     simulated += np.resize(model.sensor_noise, len(model.names)) * rng.normal(size=simulated.shape)
     figures = {"portrait": portrait(model, data, simulated)}
     if len(model.names) > 2:
@@ -89,11 +89,12 @@ def fit_page(findings: Findings, pictures: Mapping[str, Picture]) -> str:
         parts += [page.element("h2", "Equations"), page.element("pre", "\n".join(equations))]
     for name, picture in pictures.items():
         parts += [page.element("h2", HEADINGS[name]), page.image(picture, HEADINGS[name])]
-    terms = list(dict.fromkeys(name for stage in findings.stages for name in stage["terms"]))
-    rows = [
-        [stage["stage"], stage["optimizer"], stage["rounds"], *map(stage["terms"].get, terms)]
-        for stage in findings.stages
-    ]
-    stages = page.table(["stage", "optimizer", "rounds", *terms], rows)
+    return page.document(findings.source.title, [*parts, _stages(findings.stages)])
+
+
+def _stages(stages: Sequence[Mapping[str, Any]]) -> str:
+    terms = list(dict.fromkeys(name for stage in stages for name in stage["terms"]))
+    rows = [[s["stage"], s["optimizer"], s["rounds"], *map(s["terms"].get, terms)] for s in stages]
+    table = page.table(["stage", "optimizer", "rounds", *terms], rows)
     heading = page.element("summary", f"The fit's {len(rows)} stages and their losses")
-    return page.document(findings.source.title, [*parts, f"<details>{heading}{stages}</details>"])
+    return f"<details>{heading}{table}</details>"

@@ -1,5 +1,7 @@
 """Figures of an invariant map: the map itself, and its orbit against the target."""
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -69,9 +71,13 @@ def _draw_plane(
     target, square = invariant_map.target, np.array([[0.0, 1.0]] * 2)
     _draw_field(columns[0, 0], target.density(_pixel_centres(limits)), limits, "target", "gray")
     draw_visits(columns[0, 1], orbit, limits, "orbit")
-    maps = [("M", invariant_map, limits), ("R", target, limits), ("R^{-1}", target.inverse, square)]
+    maps: list[tuple[str, Callable, np.ndarray]] = [
+        ("M", invariant_map, limits),
+        ("R", target, limits),
+        ("R^{-1}", target.inverse, square),
+    ]
     for column, (name, function, domain) in zip(columns[1:], maps, strict=True):
-        images = function(_pixel_centres(domain))  # type: ignore[operator]
+        images = function(_pixel_centres(domain))
         for k, axes in enumerate(column):
             _draw_field(axes, images[..., k], domain, f"${name}_{k}$", "viridis")
 

@@ -7,10 +7,11 @@ from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
 from invmeas.model import Ensemble, Fitted
-from invmeas.model.doubts import CLOCK_DOUBTS
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
 
 MOST_PAIRED = 6  # coordinates in the pairwise marginals
+PAIR_BINS = 40  # along each axis of a pairwise marginal
+DOTS = 1500  # data points drawn under a field
 
 
 def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
@@ -24,7 +25,7 @@ def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
         line = _lattice(limits, 300)[:, 0]
         flow.axhline(0, color=FAINT, linewidth=0.7)
         flow.plot(line, model.velocity(line), color=MODEL)
-        label(flow, names[0], _per_time(model, "velocity"), "Model: velocity")
+        label(flow, names[0], _velocity_label(model), "Model: velocity")
         return figure
     figure, [[left, middle, flow]] = panels(1, 3, 4.0, sharey=True)
     figure.subplots_adjust(wspace=0.08)
@@ -35,7 +36,7 @@ def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
     titles = ("Data: density", "Model: density", "Model: flow without noise")
     for axes, title in zip((left, middle, flow), titles, strict=True):
         axes.set(xlim=limits[0], ylim=limits[1])
-        label(axes, names[0], names[1] * (axes is left), title)
+        label(axes, names[0], names[1] if axes is left else "", title)
     return figure
 
 
@@ -49,38 +50,36 @@ def pairs(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Fi
             _draw_marginals(axes, data[:, row], simulated[:, row], limits[row])
         else:
             points, colours = (data, "Blues") if row > column else (simulated, "Oranges")
-            _draw_density(axes, points[:, [column, row]], limits[[column, row]], 40, colours)
+            _draw_density(axes, points[:, [column, row]], limits[[column, row]], PAIR_BINS, colours)
         if row > column:
             _draw_contours(axes, simulated[:, [column, row]], limits[[column, row]])
         axes.set_xlim(limits[column])
-        if row < count - 1:
-            axes.set_xticks([])
-        if column or not row:
-            axes.set_yticks([])
-        label(axes, names[column] * (row == count - 1), names[row] * (column == 0))
+        label(axes, names[column], names[row])
+        axes.label_outer(remove_inner_ticks=True)
+    grid[0, 0].set_yticks([])  # a density, and not the coordinate that names this row
     grid[0, 0].legend(frameon=False, fontsize=8)
     return figure
 
 
 def spread_map(ensemble: Ensemble, data: np.ndarray) -> Figure:
-    """How far the members' fields differ, over the rms speed. Each coordinate counts in its sd."""
+    """The spread of the members' velocities, relative to the rms speed, both standardised."""
     limits, names, scale = _limits(data), ensemble.names, data.std(axis=0)
     figure, [[axes]] = panels(1, 1, 4.6)
     if len(names) == 1:
         line = _lattice(limits, 300)[:, 0]
         axes.fill_between(line, *ensemble.velocity_interval(line), color=MODEL, alpha=0.25, lw=0)
         axes.plot(line, ensemble.velocity(line), color=MODEL)
-        label(axes, names[0], _per_time(ensemble, "velocity"), "Mean and 90% interval")
+        label(axes, names[0], _velocity_label(ensemble), "Mean and 90% interval")
         return figure
     figure.subplots_adjust(left=0.26, right=0.78)
-    states = data[:3000]
+    states = data[: 2 * DOTS]
     speed = np.sqrt(np.square(ensemble.velocity(states) / scale).sum(axis=1).mean())
     points = _lattice(limits, 80) if len(names) == 2 else states
     spread = 100 * np.linalg.norm(ensemble.velocity_spread(points) / scale, axis=-1) / speed
     style = {"cmap": "magma_r", "norm": "log"}
     if len(names) == 2:
         shown = axes.pcolormesh(points[..., 0], points[..., 1], spread.clip(1e-3), **style)
-        axes.plot(*states[:1500].T, ".", color=DATA, markersize=1.5, alpha=0.6)
+        axes.plot(*states[:DOTS].T, ".", color=DATA, markersize=1.5, alpha=0.6)
     else:
         shown = axes.scatter(points[:, 0], points[:, 1], 6, spread.clip(1e-3), **style)
     figure.colorbar(shown, label="spread, in % of the rms speed")
@@ -89,18 +88,18 @@ def spread_map(ensemble: Ensemble, data: np.ndarray) -> Figure:
     return figure
 
 
-def _per_time(model: Fitted, quantity: str) -> str:
-    return quantity + " on the model's own clock" * bool(model.undetermined & CLOCK_DOUBTS)
+def _velocity_label(model: Fitted) -> str:
+    return "velocity" if model.clocked else "velocity on the model's own clock"
 
 
 def _limits(data: np.ndarray) -> np.ndarray:
-    """(d, 2), a little wider than the bulk of the data."""
+    """Axis limits (d, 2), a little wider than the bulk of the data."""
     low, high = np.quantile(data, [0.001, 0.999], axis=0)
     return np.stack([low - 0.1 * (high - low), high + 0.1 * (high - low)], axis=1)
 
 
 def _bins(data: np.ndarray) -> int:
-    """Along each axis, from the number of different states."""
+    """How many bins along each axis the number of different states can fill."""
     return int(np.clip(0.7 * np.sqrt(len(np.unique(data[:, 0]))), 20, 64))
 
 
@@ -112,9 +111,11 @@ def _draw_marginals(
     axes: Axes, data: np.ndarray, simulated: np.ndarray, limits: np.ndarray
 ) -> None:
     edges = np.linspace(limits[0], limits[1], _bins(data[:, None]) + 1)
-    ours, theirs = (np.histogram(x, edges)[0] / len(x) / np.diff(edges) for x in (simulated, data))
-    axes.stairs(theirs, edges, fill=True, color=DATA, alpha=0.35, label="data")
-    axes.stairs(ours, edges, color=MODEL, linewidth=1.4, label="model")
+    seen, modelled = (
+        np.histogram(x, edges)[0] / len(x) / np.diff(edges) for x in (data, simulated)
+    )
+    axes.stairs(seen, edges, fill=True, color=DATA, alpha=0.35, label="data")
+    axes.stairs(modelled, edges, color=MODEL, linewidth=1.4, label="model")
 
 
 def _draw_density(axes: Axes, points: np.ndarray, limits: np.ndarray, bins: int, cmap: str) -> None:
@@ -126,22 +127,16 @@ def _draw_density(axes: Axes, points: np.ndarray, limits: np.ndarray, bins: int,
 
 def _draw_contours(axes: Axes, points: np.ndarray, limits: np.ndarray) -> None:
     """The outlines of the densest regions that hold 90% and 50% of the points (n, 2)."""
-    density = gaussian_filter(np.histogramdd(points, 40, limits.tolist())[0], 1.0)
+    counts, edges = np.histogramdd(points, PAIR_BINS, limits.tolist())
+    density = gaussian_filter(counts, 1.0)
     if density.any():
         levels = np.quantile(density, [0.1, 0.5], weights=density, method="inverted_cdf")
-        extent = tuple(limits.flat)
-        axes.contour(
-            density.T,
-            np.unique(levels),
-            colors=MODEL,
-            linewidths=0.9,
-            origin="lower",
-            extent=extent,
-        )
+        x, y = ((edge[:-1] + edge[1:]) / 2 for edge in edges)
+        axes.contour(x, y, density.T, np.unique(levels), colors=MODEL, linewidths=0.9)
 
 
 def _draw_streamlines(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:
-    axes.plot(*data[:1500].T, ".", color=DATA, markersize=1.5, alpha=0.35, zorder=1)
+    axes.plot(*data[:DOTS].T, ".", color=DATA, markersize=1.5, alpha=0.35, zorder=1)
     points = _lattice(limits, 40)
     u, v = np.nan_to_num(model.velocity(points)).transpose(2, 0, 1)
     x, y = points.transpose(2, 0, 1)

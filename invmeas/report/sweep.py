@@ -21,6 +21,7 @@ CHARTED = {
     "fit_seconds": "Seconds",
 }
 MOST_CHARTED = 40  # runs
+LONGEST_LABEL = 36  # characters
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Job:
 def overview(jobs: Sequence[Job]) -> tuple[list[str], list[list[Any]]]:
     """The header and the rows of a table with the main figures."""
     shown = [key for key in SHOWN if any(job.metrics.get(key) for job in jobs)]
+    kinds = {job.metrics.get("velocity") for job in jobs if job.metrics}
+    if len(kinds) > 1 and "velocity" not in jobs[0].overrides:  # each fit chose its own
+        shown.insert(0, "velocity")
     rows = [[j.name, *j.overrides.values(), j.status, *map(j.metrics.get, shown)] for j in jobs]
     return ["job", *jobs[0].overrides, "status", *shown], rows
 
@@ -70,7 +74,7 @@ def _bars(jobs: Sequence[Job]) -> Figure:
         values = [job.metrics.get(key) or np.nan for job in jobs]
         axes.barh(range(len(jobs)), values, 0.6, color=colours)
         label(axes, title=CHARTED[key])
-    names = [f"{job.name}: {', '.join(job.overrides.values())}"[:36] for job in jobs]
+    names = [f"{job.name}: {', '.join(job.overrides.values())}"[:LONGEST_LABEL] for job in jobs]
     row[0].set_yticks(range(len(jobs)), names, parse_math=False)
     row[0].invert_yaxis()
     return figure
