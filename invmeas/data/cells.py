@@ -1,7 +1,8 @@
 """Numbers and missing values as they are spelled in the cells of a table."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from invmeas.data.series import Array
 from invmeas.errors import InputError
 
 MISSING = re.compile(
-    "|[-\u2013\u2014.?*]+|"
+    "|[-\u2013\u2014.?*]+|[-+]?\u221e|"
     r"-?nan?|n/a|n\.a\.|nat|<na>|null|none|nil|missing|\\n|[-+]?inf(inity)?"
     r"|#(n/a|nv|value!|div/0!|num!|ref!)",
     re.IGNORECASE,
@@ -18,26 +19,44 @@ MISSING = re.compile(
 NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\u2019\xa0\u202f]*([eEdD][-+]?\d+)?")
 _COMMA_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"
 _POINT_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"
-_FILL_VALUES = (-99999, -9999.9, -9999, -999.99, -999.9, -999, -99.99, -99.9, 999.9, 9999, 9999.9)
+_DECIMALS_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+
+# Codes for a missing value. Each counts only beyond the column's other values, by this share of
+# their range. The second kind needs more room, since a true value may well be 99.9.
+_FILL_VALUES = {
+    0.05: (-99999, -9999.9, -9999, -999.99, -999.9, -999, -99.99, -99.9, 999.9, 9999, 9999.9),
+    0.5: (-99, 99.9, 99.99, 999, 99999),
+}
 
 
-def decimal_mark(cells: Iterable[str], comma_is_likely: bool) -> str:
-    """The decimal mark of a file, from a sample of its cells."""
-    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+def decimal_mark(rows: Sequence[Sequence[str]], comma_is_likely: bool) -> str:
+    """The decimal mark of a file, from its first rows."""
+    numbers = [cell for row in rows for cell in row if NUMBER.fullmatch(cell)]
     with_comma = [cell for cell in numbers if "," in cell]
+    with_point = [cell for cell in numbers if cell.count(".") == 1]
+    marked = with_comma + with_point
     if not all(re.fullmatch(_COMMA_THOUSANDS, cell) for cell in with_comma):
         return ","
-    if not with_comma or any(cell.count(".") == 1 or cell.count(",") > 1 for cell in numbers):
+    if not all(re.fullmatch(_DECIMALS_OR_THOUSANDS, cell) for cell in marked) or not marked:
         return "."
-    if comma_is_likely:
-        return ","
+    if not any(map(_crosses_a_thousand, zip_longest(*rows, fillvalue=""))):
+        if with_point:
+            return "."
+        if comma_is_likely:
+            return ","
     raise InputError(
-        f"the comma in {with_comma[0]!r} may mark decimals or thousands; set decimal=',' or "
-        "decimal='.'."
+        f"the mark in {marked[0]!r} may stand for decimals or thousands; set decimal= to the "
+        "file's decimal mark, ',' or '.'."
     )
 
 
-def typed(column: pd.Series, decimal: str, missing: Sequence[str]) -> pd.Series:
+def _crosses_a_thousand(cells: Sequence[str]) -> bool:
+    """Whether a column holds both 850 and 1.250, which suggests that the mark groups digits."""
+    spellings = (r"[-+]?\d{3}", _DECIMALS_OR_THOUSANDS)
+    return all(any(re.fullmatch(spelling, cell) for cell in cells) for spelling in spellings)
+
+
+def as_numbers_or_text(column: pd.Series, decimal: str, missing: Sequence[str]) -> pd.Series:
     """The column as numbers if all its cells are numbers or missing, else as trimmed text."""
     if column.dtype.kind in "iuf":
         codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna()
@@ -46,10 +65,12 @@ def typed(column: pd.Series, decimal: str, missing: Sequence[str]) -> pd.Series:
         return column
     text = column.astype("string").str.strip()
     text = text.mask(text.str.lower().str.fullmatch(MISSING.pattern) | text.isin(missing))
-    if _numbers(text.dropna().head(100), decimal).isna().any():
+    if _numbers(text.dropna().head(100), decimal).isna().any():  # spares a long column of words
         return text
     numbers = _numbers(text, decimal)
-    return typed(numbers, decimal, missing) if numbers.count() == text.count() else text
+    if numbers.count() < text.count():
+        return text
+    return as_numbers_or_text(numbers, decimal, missing)  # for the `missing` that are numbers
 
 
 def _numbers(text: pd.Series, decimal: str) -> pd.Series:
@@ -73,10 +94,13 @@ def without_fill_values(column: pd.Series) -> Array:
     """The numbers with codes such as -999 as NaN, but only where they lie apart from the rest."""
     values = column.to_numpy(float, na_value=np.nan)
     # A float32 file holds -999.9 only to seven digits.
-    coded = np.isin(values.clip(-1e6, 1e6).astype(np.float32), np.array(_FILL_VALUES, np.float32))
-    if not coded.any():
-        return values
-    rest = values[~coded & np.isfinite(values)]
-    if len(rest):
-        coded &= np.abs(values - values.clip(rest.min(), rest.max())) > 0.05 * np.ptp(rest)
-    return np.where(coded, np.nan, values)
+    rounded = values.clip(-1e6, 1e6).astype(np.float32)
+    for margin, codes in _FILL_VALUES.items():
+        coded = np.isin(rounded, np.array(codes, np.float32))
+        if not coded.any():
+            continue
+        rest = values[~coded & np.isfinite(values)]
+        if len(rest):
+            coded &= np.abs(values - values.clip(rest.min(), rest.max())) > margin * np.ptp(rest)
+        values = np.where(coded, np.nan, values)
+    return values

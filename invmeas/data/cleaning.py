@@ -1,4 +1,4 @@
-"""Faults of the sensor: dead and copied channels, wild values, the digitiser's steps."""
+"""Faults of the sensor: dead and copied channels, outliers, the digitiser's steps."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -8,6 +8,8 @@ import numpy as np
 from invmeas.data.series import Array, Series, counted, join, thin
 from invmeas.errors import InputError
 
+_OUTLIER_RATIO = 10  # an outlier lies this many times further out than all other values
+_IMPOSSIBLE_RATIO = 1e6  # and from here on, any number of rows are outliers
 _MOST_LEVELS = 5000  # finer steps than this leave no trace in any histogram
 
 
@@ -37,25 +39,25 @@ def check_channels(series: Sequence[Series], channels: Sequence[str]) -> None:
 def without_outliers(
     series: Sequence[Series], channels: Sequence[str], notes: list[str]
 ) -> tuple[Series, ...]:
-    """The records with wild values turned into gaps."""
+    """The records with outliers turned into gaps."""
     values = given = join([record.values for record in series])
     for axis, name in enumerate(channels):
-        wild = _wild_rows(values[:, axis])
-        if len(wild):
+        outliers = _outlying_rows(values[:, axis])
+        if len(outliers):
             notes.append(
-                f"Left out {counted(len(wild), 'outlier')} of {name}, such as "
-                f"{values[wild[0], axis]:.6g}, far from all other values."
+                f"Left out {counted(len(outliers), 'outlier')} of {name}, such as "
+                f"{values[outliers[0], axis]:.6g}, far from all other values."
             )
             values = values.copy()
-            values[wild, axis] = np.nan
+            values[outliers, axis] = np.nan
     if values is given:
         return tuple(series)
     parts = np.split(values, np.cumsum([len(record) for record in series])[:-1])
     return tuple(Series(part, record.times) for part, record in zip(parts, series, strict=True))
 
 
-def _wild_rows(column: Array) -> Array:
-    """Rows over ten times further from the median than all the rest, which no path leads to.
+def _outlying_rows(column: Array) -> Array:
+    """The rows that lie far further from the median than all the rest, with no path to them.
 
     A real excursion passes through the values between. A second well may not, under slow
     sampling, but it is visited for many rows, with values that vary; a glitch is a lone row or
@@ -66,11 +68,12 @@ def _wild_rows(column: Array) -> Array:
     distance = np.abs(column - centre)
     bulk = np.nanquantile(np.abs(sample - centre), 0.8, method="lower")
     tail = np.sort(np.append(distance[distance > bulk], bulk))
-    for jump in np.flatnonzero((tail[1:] / 10 > tail[:-1]) & (tail[:-1] > 0)):
+    for jump in np.flatnonzero((tail[1:] / _OUTLIER_RATIO > tail[:-1]) & (tail[:-1] > 0)):
         rows = np.flatnonzero(distance > tail[jump])
-        lone = len(rows) <= max(3, len(column) / 2000) and not (rows[2:] - rows[:-2] == 2).any()
-        filled = np.ptp(column[rows]) == 0
-        if lone or filled or tail[jump + 1] / 1e6 > tail[jump]:
+        three_in_a_row = (rows[2:] - rows[:-2] == 2).any()
+        glitches = len(rows) <= max(3, len(column) / 2000) and not three_in_a_row
+        fill_value = np.ptp(column[rows]) == 0
+        if glitches or fill_value or tail[jump + 1] / _IMPOSSIBLE_RATIO > tail[jump]:
             return rows
     return np.empty(0, int)
 
@@ -93,12 +96,12 @@ def _digitiser_step(column: Array) -> float:
     return float(step) if regular.mean() > 0.9 else 0.0
 
 
-def dithered(series: Sequence[Series], quantum: Array) -> Sequence[Series]:
+def dithered(series: Sequence[Series], steps: Array) -> Sequence[Series]:
     """Spread each value evenly over its digitiser step, so that histograms have no stripes."""
-    if not quantum.any():
+    if not steps.any():
         return series
     rng = np.random.default_rng(0)
     return [
-        Series(record.values + quantum * rng.uniform(-0.5, 0.5, record.values.shape), record.times)
+        Series(record.values + steps * rng.uniform(-0.5, 0.5, record.values.shape), record.times)
         for record in series
     ]

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from invmeas.data.series import Array, Series, counted
+from invmeas.data.series import JITTER, Array, Series, counted
 from invmeas.errors import InputError
 
 MONTH = 365.2425 / 12  # days
+_SHORTEST_MONTH = 27.9  # February, less an hour of daylight saving
+_SECONDS_A_DAY = 86_400
 
 
 def as_times(stamps: Any) -> tuple[Array, bool]:
@@ -33,15 +35,19 @@ def as_times(stamps: Any) -> tuple[Array, bool]:
 
 
 def _days(dates: Array) -> Array:
+    """Days since 1970-01-01, on months of equal length if all are the same day of a month."""
+
     def since_epoch(stamps: Array) -> Array:
         return (stamps.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
     days = since_epoch(dates)
     known = np.isfinite(days)
-    if known.sum() < 2 or np.abs(np.diff(days[known])).min() < 28:
+    if known.sum() < 2 or np.abs(np.diff(days[known])).min() < _SHORTEST_MONTH:
         return days
-    months = dates.astype("M8[M]")
-    if np.ptp((days - since_epoch(months))[known]) > 3:  # the last of the month varies by three
+    # Counted from mid-month, since a change of time zone can carry the first into the month before.
+    first = dates[known][0]
+    months = (dates - (first - first.astype("M8[M]")) + np.timedelta64(14, "D")).astype("M8[M]")
+    if np.ptp((days - since_epoch(months))[known]) > 3.1:  # the last of the month varies by three
         return days
     regular = np.where(known, months.astype(np.int64) * MONTH, np.nan)
     return regular + np.nanmean(days - regular)
@@ -55,11 +61,27 @@ def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Seri
     if not stamped.all():
         notes.append(f"Dropped {counted(int((~stamped).sum()), 'row')} without a time.")
         values, times = values[stamped], times[stamped]
+    _check_precision(times)
     if (times[1:] > times[:-1]).all():
         return Series(values, times)
+    return _sorted(values, times, dated, notes)
+
+
+def _check_precision(times: Array) -> None:
+    """Times far from zero are rounded so coarsely that very short steps would seem uneven."""
+    span = np.ptp(times) if len(times) else 0
+    if span and np.spacing(np.abs(times).max()) > JITTER * span / len(times):
+        raise InputError(
+            "The time steps are too short to be kept beside such large times or dates. Give the "
+            "times as numbers, counted from the start of the record."
+        )
+
+
+def _sorted(values: Array, times: Array, dated: bool, notes: list[str]) -> Series:
+    """Sort the rows and drop exact repeats, but refuse what looks like ages or several runs."""
 
     def spelled(time: float) -> str:
-        return str(np.datetime64(round(time * 86400), "s")) if dated else f"{time:.12g}"
+        return str(np.datetime64(round(time * _SECONDS_A_DAY), "s")) if dated else f"{time:.12g}"
 
     steps = np.diff(times)
     if not dated and (steps <= 0).all() and steps.any():
@@ -78,6 +100,7 @@ def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Seri
             f"The time {spelled(ordered[clashes[0]])} is repeated with different values "
             f"({counted(len(clashes), 'such row')}). Give separate runs as a list of records "
             "(group= for a file), name a finer clock (time=), or average them (resample=)."
+            + (" Local times that cross daylight saving need their offset: +02:00." * dated)
         )
     # Runs laid end to end go back rarely, yet sorting would shuffle most of their rows together.
     restarts = np.flatnonzero(steps < 0)

@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from invmeas.data.cells import stray_text
+from invmeas.data.cells import NUMBER, stray_text
 from invmeas.errors import InputError
 
 FEW_ROWS = 20  # in fewer, a signal may look like a counter by chance
+FLAG_VALUES = 4  # a column with no more distinct values may be a flag or a setting
 
 _INDEX = (
     r"index|idx|id|i|n|no|nr|#|row|unnamed.*|level 0"
@@ -20,9 +22,10 @@ _INDEX = (
 _NUMBERED = r"( ?(id|no|number|name|code))?"
 _RUN = rf"(run|record|trial|repeat|replicate|shot|sweep|traj(ectory)?|track|segment){_NUMBERED}"
 _STATION = rf"(stations?|stn|site|sensor|device|subject|location|channel){_NUMBERED}|id"
+_QUANTITY = rf"\W{{0,2}}{NUMBER.pattern}\D{{0,6}}"  # such as "3.2 V", "<0.5" or "(12)"
 
 
-def named(frame: pd.DataFrame) -> pd.DataFrame:
+def with_distinct_names(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame under distinct text names: x2 for an unnamed column 2, and T@2 for a repeated T."""
     names = [f"x{name}" if isinstance(name, int) else str(name).strip() for name in frame.columns]
     total = Counter(names)
@@ -30,15 +33,15 @@ def named(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(distinct, axis=1)
 
 
-def plain(name: str) -> str:
+def bare_name(name: str) -> str:
     """A name in lower-case words, without its unit: "Time_stamp (s)" gives "time stamp"."""
     return re.sub(r"[\s_.]+", " ", re.sub(r"(?<=.)[(\[/].*", "", name)).strip().lower()
 
 
-def find(frame: pd.DataFrame, wanted: str | int) -> str:
+def find_column(frame: pd.DataFrame, wanted: str | int) -> str:
     """The column with that name, in any case and with or without its unit, or at that position."""
     names = list(frame.columns)
-    for spelling in (str, str.lower, plain):
+    for spelling in (str, str.lower, bare_name):
         matches = [name for name in names if spelling(name) == spelling(str(wanted).strip())]
         if len(matches) == 1:
             return matches[0]
@@ -52,7 +55,7 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def is_counter(column: pd.Series) -> bool:
-    """Whether it mostly moves one way or by one step, as no stationary signal does."""
+    """Whether it mostly rises, falls or repeats one step, which no stationary signal does."""
     if not is_numeric(column):
         return False
     values = column.head(100_000).to_numpy(float, na_value=np.nan)
@@ -61,27 +64,35 @@ def is_counter(column: pd.Series) -> bool:
     if len(moves) < max(2, min(10, len(steps))):
         return False
     one_way = abs(moves.sum()) > 0.8 * np.abs(moves).sum()
-    return bool(one_way or np.isclose(moves, np.median(moves), rtol=0.01, atol=0).mean() > 0.8)
+    one_step = np.isclose(moves, np.median(moves), rtol=0.01, atol=0).mean() > 0.8
+    return bool(one_way or one_step)
 
 
 def is_index(column: pd.Series) -> bool:
     """Whether it numbers the rows."""
     if not is_counter(column) or (column.dropna() % 1).any():
         return False
-    return bool(re.fullmatch(_INDEX, plain(column.name)) or column.diff().median() == 1)
+    return bool(re.fullmatch(_INDEX, bare_name(column.name)) or column.diff().median() == 1)
 
 
-def record_label(frame: pd.DataFrame) -> tuple[str, bool] | None:
-    """The column that tells records apart, and whether they are plainly runs of one system."""
+@dataclass(frozen=True)
+class RecordLabel:
+    """The `column` that tells records apart. Runs are of `one_system`; stations may not be."""
+
+    column: str
+    one_system: bool
+
+
+def record_label(frame: pd.DataFrame) -> RecordLabel | None:
     for pattern, name in product((_STATION, _RUN), frame.columns):
         if _is_label(frame[name], pattern) and frame[name].nunique() > 1:
-            return name, pattern == _RUN
+            return RecordLabel(name, one_system=pattern == _RUN)
     return None
 
 
 def _is_label(column: pd.Series, pattern: str) -> bool:
-    """So named, and holding text or a few whole numbers that come in blocks or in turns."""
-    if not re.fullmatch(pattern, plain(column.name)):
+    """Whether its name matches, and it holds a few words or a few recurring whole numbers."""
+    if not re.fullmatch(pattern, bare_name(column.name)):
         return False
     known = column.dropna()
     if not is_numeric(known):
@@ -97,17 +108,19 @@ def signal_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
     names = [name for name in frame.columns if name not in taken and _mostly_numbers(frame[name])]
 
     def labels_rows(column: pd.Series) -> bool:
-        telling = len(column) >= FEW_ROWS or bool(re.fullmatch(_INDEX, plain(column.name)))
-        return (telling and is_counter(column)) or _is_label(column, f"{_STATION}|{_RUN}")
+        may_count = len(column) >= FEW_ROWS or bool(re.fullmatch(_INDEX, bare_name(column.name)))
+        return (may_count and is_counter(column)) or _is_label(column, f"{_STATION}|{_RUN}")
 
     return [name for name in names if not labels_rows(frame[name])] or names[-1:]
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
+    """Numbers with a unit or a sign count, so that their column is refused and not overlooked."""
     sample = column.dropna().head(200)
     if is_numeric(column) or column.dtype.kind == "c":
         return not sample.empty
-    return column.dtype.kind == "O" and len(stray_text(sample)) < len(sample) / 2
+    spelling = _QUANTITY if sample.nunique() > FLAG_VALUES else NUMBER.pattern
+    return column.dtype.kind == "O" and sample.astype(str).str.fullmatch(spelling).mean() > 0.5
 
 
 def require_numbers(column: pd.Series) -> pd.Series:
@@ -121,5 +134,6 @@ def require_numbers(column: pd.Series) -> pd.Series:
         raise InputError(f"column {column.name!r} mixes ways to write numbers; set decimal=.")
     raise InputError(
         f"column {column.name!r} holds {stray.iloc[0]!r} in data row {stray.index[0] + 1}, which "
-        f"is not a number. If it marks a missing value, set missing=[{stray.iloc[0]!r}]."
+        f"is not a number. If it marks a missing value, set missing=[{stray.iloc[0]!r}]. Else "
+        "leave only numbers in the column, or choose others with columns=."
     )

@@ -11,10 +11,13 @@ from invmeas.data.series import Array, Series, counted, sampling, thin
 from invmeas.errors import InputError
 
 _MOST_DELAYS = 8
-# Of a quarter period, which opens a cycle widest; best first. Half a period would fold it into
-# hairpins, which analogues do not mind but no smooth velocity can follow.
+# The lags tried, in quarter periods and best first. A quarter period opens a cycle widest. Half
+# a period folds it into hairpins, which forecast well by analogy but which no smooth field follows.
 _LAG_FACTORS = (1, 4 / 3, 5 / 3)
-_LIBRARY, _QUERIES = 10_000, 600  # samples, which bound the cost
+_LAG_CORRELATION = 0.7  # without a period, the lag is where the correlation has fallen to this
+_LEAST_CORRELATION = 0.3  # of neighbouring uneven samples, to interpolate between them
+_PERIODIC_CORRELATION = 0.85  # after one period, from which a signal counts as a closed curve
+_LIBRARY, _QUERIES = 10_000, 600  # samples searched and forecast, which bound the cost
 
 
 def choose_embedding(
@@ -29,7 +32,7 @@ def choose_embedding(
     rhythm = Rhythm.of(series)
     if spacing is None or rhythm is None:
         raise InputError("No record is long enough to embed; set dimension=1 to do without.")
-    if not even and _neighbour_correlation(series) < 0.3:
+    if not even and _neighbour_correlation(series) < _LEAST_CORRELATION:
         raise InputError(
             f"The samples are unevenly spaced and too far apart (typically {spacing:.4g}) to "
             "interpolate delayed values. Give every coordinate as a column, or set dimension=1."
@@ -45,13 +48,13 @@ def _search(
     rhythm: Rhythm, channels: int, dimension: int | None, lag: float | None, notes: list[str]
 ) -> Embedding | None:
     """Choose whichever of the dimension and the lag is not given, and note why."""
-    natural = rhythm.period / 4 if rhythm.period else rhythm.fall(0.7)
-    tried = [lag / rhythm.step] if lag else [natural * factor for factor in _LAG_FACTORS]
+    base_lag = rhythm.period / 4 if rhythm.period else rhythm.lag_of_fall(_LAG_CORRELATION)
+    tried = [lag / rhythm.step] if lag else [base_lag * factor for factor in _LAG_FACTORS]
     lags = list(dict.fromkeys(max(1, round(steps)) for steps in tried))
-    counts = [int(dimension)] if dimension else _plausible_dimensions(rhythm, natural)
+    counts = [int(dimension)] if dimension else _plausible_dimensions(rhythm, base_lag)
     # A longer lag stretches the window of many delays. In a plane it only folds the cycle flat.
     choices = [(count, steps) for count in counts for steps in (lags if count > 2 else lags[:1])]
-    errors = _prediction_errors(rhythm, choices, round(4 * natural)) if channels == 1 else {}
+    errors = _prediction_errors(rhythm, choices, round(4 * base_lag)) if channels == 1 else {}
     count, steps = _simplest(errors, rhythm) if errors else choices[0]
 
     if dimension is None:
@@ -68,7 +71,7 @@ def _search(
         lag = steps * rhythm.step
         scale = "period" if rhythm.period else "memory"
         notes.append(
-            f"Chose a lag of {lag:.4g}, for a {scale} of about {4 * natural * rhythm.step:.4g}."
+            f"Chose a lag of {lag:.4g}, for a {scale} of about {4 * base_lag * rhythm.step:.4g}."
         )
     return Embedding(count, float(lag), channels)
 
@@ -106,7 +109,7 @@ def _neighbour_correlation(series: Sequence[Series]) -> float:
 
 
 def _plausible_dimensions(rhythm: Rhythm, lag: float) -> range:
-    """What the autocorrelation alone allows.
+    """The numbers of coordinates that the autocorrelation alone allows.
 
     A signal that repeats itself traces a closed curve, which three coordinates always untangle.
     With two peaks a period it crosses itself in a plane, too briefly to show in mean errors.
@@ -116,7 +119,7 @@ def _plausible_dimensions(rhythm: Rhythm, lag: float) -> range:
     half = max(1, round(lag / 2))
     lags = [1, half, 2 * half, round(rhythm.period or 0)]
     signal, short, double, recurrence = rhythm.correlation.take(lags, mode="clip")
-    if rhythm.period and recurrence > 0.85 * signal:
+    if rhythm.period and recurrence > _PERIODIC_CORRELATION * signal:
         first_half = rhythm.correlation[: round(rhythm.period / 2) + 1]
         two_peaks = (first_half - np.minimum.accumulate(first_half)).max() > 0.2 * signal
         return range(3 if two_peaks else 2, 4)
@@ -176,7 +179,7 @@ def _windows(pieces: Sequence[Array], offsets: Array) -> tuple[Array, Array]:
 
 
 def _noise_variance(rhythm: Rhythm) -> float:
-    """From fourth differences, which remove a smooth signal and have 70 times the variance."""
+    """Of the sensor. Fourth differences remove a smooth signal, and have 70 times as much."""
     differences = np.concatenate([np.diff(piece, 4) for piece in rhythm.pieces])
     differences = differences[np.isfinite(differences)]
     return float(differences @ differences / (70 * max(1, len(differences))))

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from invmeas.data.inputs import default_names
 from invmeas.data.series import Recording
 from invmeas.errors import InputError
 from invmeas.sde import Field, advance, normal_like, systems
 
-RECORD = 25  # samples in each record: many short paths at once cost as little as one
+RECORD_LENGTH = 25  # samples in each record; short paths are integrated all at once, which is fast
 THRUSTER_PERIOD = 5e-5  # seconds, roughly
 THRUSTER_RECORD = 15  # periods
-FULL_SCALE = 4.0  # of the thruster's digitiser
+DIGITISER_LEVELS, DIGITISER_STEP = 256, 1 / 64  # of the thruster's current
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +72,14 @@ def van_der_pol(**sampling: Any) -> Source:
 
 
 def lorenz63(**sampling: Any) -> Source:
-    """The keywords are those of `Sampling`."""
+    """The chaotic attractor at its usual parameters. The keywords are those of `Sampling`."""
     usual = Sampling(samples=50_000, spacing=0.1, forcing=2.0)
     system = _System(systems.lorenz63, start=(0.0, 0.0, 20.0), settling=4.0, step=0.02)
     return _synthetic("Lorenz-63 system", system, replace(usual, **sampling))
 
 
 def lorenz96(coordinates: int = 5, **sampling: Any) -> Source:
-    """The other keywords are those of `Sampling`."""
+    """A chaotic ring of `coordinates` values. The other keywords are those of `Sampling`."""
     if not isinstance(coordinates, int) or coordinates < 4:
         raise InputError(f"data.coordinates is a whole number from 4, not {coordinates!r}")
     usual = Sampling(samples=10_000, spacing=0.1, forcing=0.5)
@@ -97,7 +98,7 @@ def thruster(
 
     `forcing` is the D of the current's logarithm, per second.
     """
-    sampling = Sampling(1, spacing, forcing, sensor_noise=sensor_noise, seed=seed)
+    sampling = Sampling(1, spacing, forcing, sensor_noise=sensor_noise, seed=seed)  # checks them
     if not (isinstance(periods, int | float) and 0 < periods < math.inf):
         raise InputError(f"data.periods is a positive number, not {periods!r}")
     records = math.ceil(periods / THRUSTER_RECORD)
@@ -109,7 +110,7 @@ def thruster(
     states, times = system.run(records, length, sampling, generator)
     current = states[..., 1:].exp()
     current += sensor_noise * normal_like(current, generator)
-    current = (current * 256 / FULL_SCALE).round().clamp(0, 255) * FULL_SCALE / 256
+    current = DIGITISER_STEP * (current / DIGITISER_STEP).round().clamp(0, DIGITISER_LEVELS - 1)
     title = "Synthetic thruster current"
     recording = Recording(list(current.numpy()), list(times.numpy()), ("current",), (_note(title),))
     return Source(recording, title, synthetic=True, time_unit="s")
@@ -134,11 +135,13 @@ EXAMPLES: dict[str, Callable[..., Source]] = {
 
 @dataclass(frozen=True)
 class _System:
+    """A field, and how to integrate it."""
+
     field: Field
     start: tuple[float, ...]
     settling: float  # the time in which a path forgets `start`
     step: float
-    forced: tuple[int, ...] = (1,)  # 1 or 0 for each coordinate, or once for all
+    forced: tuple[int, ...] = (1,)  # 1 where noise drives a coordinate, else 0; one entry for all
 
     def run(
         self, records: int, length: int, sampling: Sampling, generator: torch.Generator
@@ -167,17 +170,17 @@ class _System:
 
 def _synthetic(name: str, system: _System, sampling: Sampling) -> Source:
     generator, title = torch.Generator().manual_seed(sampling.seed), f"Synthetic {name}"
-    states, times = system.run(-(-sampling.samples // RECORD), RECORD, sampling, generator)
+    records = math.ceil(sampling.samples / RECORD_LENGTH)
+    states, times = system.run(records, RECORD_LENGTH, sampling, generator)
     states += sampling.sensor_noise * normal_like(states, generator)
     rows, stamps = (x.flatten(0, 1)[: sampling.samples].numpy() for x in (states, times))
-    dimension, joins = rows.shape[1], np.arange(RECORD, len(rows), RECORD)
-    names = tuple("xyz"[:dimension]) if dimension <= 3 else tuple(f"x{k}" for k in range(dimension))
-    recording = Recording(rows, None, names, (_note(title),))
+    recording = Recording(rows, None, default_names(rows.shape[1]), (_note(title),))
     if sampling.timed:
+        joins = np.arange(RECORD_LENGTH, len(rows), RECORD_LENGTH)
         recording = replace(
             recording, samples=np.split(rows, joins), times=[*np.split(stamps, joins)]
         )
-    return Source(recording, title, True, field=system.field, diffusion=sampling.forcing)
+    return Source(recording, title, synthetic=True, field=system.field, diffusion=sampling.forcing)
 
 
 def _note(title: str) -> str:

@@ -24,12 +24,12 @@ def load_table(
             if suffix in _READERS:
                 return _READERS[suffix](file, notes), decimal or "."
             if suffix in (".xlsx", ".xlsm"):
-                return read_text(_sheet_as_text(file, sheet), decimal, wanted, notes)
+                return read_text(_sheet_as_text(file, sheet), decimal, wanted, notes, "|")
             with io.TextIOWrapper(file, "utf-8-sig", errors="replace") as text:
                 return read_text(text, decimal, wanted, notes)
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # each format's library has its own for a damaged file
+    except Exception as error:  # each library has its own exceptions for a damaged file
         raise InputError(f"cannot be read: {str(error).strip()}") from error
 
 
@@ -48,15 +48,20 @@ def _read_matlab(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
 
 
 def _read_parquet(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
-    frame = pd.read_parquet(file)
-    return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+    return _with_index(pd.read_parquet(file))
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The index as a column, unless it only numbers the rows."""
+    numbers = pd.RangeIndex(len(frame))
+    return frame.reset_index(drop=not frame.index.name and frame.index.equals(numbers))
 
 
 def _sheet_as_text(file: BinaryIO, sheet: str | None) -> io.StringIO:
     """A sheet has the same titles, units and footers as a text export, so it is read as one."""
     sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, engine="openpyxl")
     longest = max(map(len, sheets.values()))
-    tables = [name for name, cells in sheets.items() if len(cells) > longest / 4]
+    tables = [name for name, cells in sheets.items() if len(cells) > longest / 4]  # not the notes
     if sheet is None and len(tables) == 1:
         sheet = tables[0]
     if str(sheet) not in sheets:
@@ -70,12 +75,21 @@ def _read_json(file: BinaryIO, notes: list[str]) -> pd.DataFrame:
     if not isinstance(content, dict):
         return _from_arrays({"": content}, notes)
     if {"columns", "data"} <= content.keys():
-        return pd.DataFrame(content["data"], columns=content["columns"])
-    if all(isinstance(column, dict) for column in content.values()):
-        frame = pd.DataFrame(content)  # as pandas writes it: {column: {row: value}}
-        if frame.index.astype(str).str.match(r"\d").all():
-            return frame.reset_index()
+        return _with_index(pd.DataFrame(content["data"], content.get("index"), content["columns"]))
+    # pandas writes {row: value}, {row: {column: value}} or {column: {row: value}}.
+    if _has_row_keys(content):
+        return pd.DataFrame.from_dict(content, orient="index").reset_index()
+    if all(map(_has_row_keys, content.values())):
+        return pd.DataFrame(content).reset_index()
     return _from_arrays(content, notes)
+
+
+def _has_row_keys(content: Any) -> bool:
+    """Whether it maps numbers or dates to anything but arrays."""
+    return isinstance(content, dict) and all(
+        key.lstrip("-")[:1].isdigit() and not isinstance(value, list)
+        for key, value in content.items()
+    )
 
 
 def _leaves(content: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
@@ -110,21 +124,21 @@ def _from_arrays(content: Mapping[str, Any], notes: list[str]) -> pd.DataFrame:
         for index, column in enumerate(rows.T):
             title = (name if rows.shape[1] == 1 else f"{name}{index}") if name else index
             columns.append(pd.Series(column, name=title))
-    if any(_lies_flat(array) for _, array in leaves):
+    if any(_is_transposed(array) for _, array in leaves):
         notes.append("A matrix looks transposed, so its rows were taken for columns.")
     frame = pd.concat(columns, axis=1)
     frame.attrs = {name: float(a) for name, a in leaves if a.ndim == 0 and a.dtype.kind in "iuf"}
     return frame
 
 
-def _lies_flat(array: np.ndarray) -> bool:
+def _is_transposed(array: np.ndarray) -> bool:
     return array.ndim == 2 and len(array) <= MAX_COORDINATES < array.shape[1]
 
 
 def _stacked(array: np.ndarray) -> np.ndarray:
     """The array as (records, n, d), in the byte order that pandas needs."""
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    array = array.T if _lies_flat(array) else array
+    array = array.T if _is_transposed(array) else array
     return array if array.ndim == 3 else array.reshape(1, len(array), -1)
 
 

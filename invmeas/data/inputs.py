@@ -32,15 +32,16 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
         samples, names = samples.samples, names or samples.columns
     several = _holds_records(samples)
     records = list(samples) if several else [samples]
-    clocks = _clock_of_each(times, len(records)) if several else [times]
+    clocks = _times_of_each(times, len(records)) if several else [times]
 
-    series, kinds, labels = [], set(), None
+    series, are_dated, labels = [], set(), None
     for record, stamps in zip(records, clocks, strict=True):
         if hasattr(record, "iloc"):
-            from invmeas.data.selection import unpack_frame  # pandas is slow to import
+            from invmeas.data.frames import unpack_frame  # pandas is slow to import
 
-            record, own, titles = unpack_frame(record, stamps is not None, notes)
-            stamps, labels = own if stamps is None else stamps, labels or titles
+            record, own_stamps, titles = unpack_frame(record, stamps is not None, notes)
+            stamps = own_stamps if stamps is None else stamps
+            labels = labels or titles  # the first table sets the order of the columns
             if sorted(titles) == sorted(labels):
                 record = record[:, [titles.index(label) for label in labels]]
             elif len(titles) > 1:
@@ -50,15 +51,21 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
             series.append(Series(values, None))
             continue
         numbers, dated = as_times(stamps)
-        kinds.add(dated)
+        are_dated.add(dated)
         series.append(in_order(values, numbers, dated, notes))
-    if len(kinds) > 1:
+    if len(are_dated) > 1:
         raise InputError("Some records are timed by dates and others by numbers; use one kind.")
     channels = _channel_names(series, names or labels)
-    return Records(tuple(series), channels, True in kinds, tuple(dict.fromkeys(notes)))
+    return Records(tuple(series), channels, True in are_dated, tuple(dict.fromkeys(notes)))
+
+
+def default_names(width: int) -> tuple[str, ...]:
+    """x, y, z for up to three unnamed columns, and x0, x1, ... for more."""
+    return tuple("xyz"[:width]) if width <= 3 else tuple(f"x{axis}" for axis in range(width))
 
 
 def _holds_records(samples: Any) -> bool:
+    """Whether it is several records, and not the rows of one."""
     if not isinstance(samples, list | tuple):
         return getattr(samples, "ndim", 0) == 3 and len(samples) > 0
     if not samples or np.ndim(samples[0]) == 0:
@@ -69,7 +76,8 @@ def _holds_records(samples: Any) -> bool:
     return not (rows and all(np.shape(row) == (width,) for row in samples))
 
 
-def _clock_of_each(times: Any, count: int) -> list[Any]:
+def _times_of_each(times: Any, count: int) -> list[Any]:
+    """The times of each of `count` records, which may all share the same."""
     if isinstance(times, list | tuple):
         shared = not any(clock is None or np.ndim(clock) for clock in times[:1])
     else:
@@ -119,7 +127,7 @@ def _channel_names(series: list[Series], names: Sequence[str] | None) -> tuple[s
     if others:
         raise InputError(f"The records differ in their number of columns: {[width, *others]}.")
     if names is None:
-        return tuple("xyz"[:width]) if width <= 3 else tuple(f"x{axis}" for axis in range(width))
+        return default_names(width)
     names = [names] if isinstance(names, str) else list(names)
     if len(names) != width:
         raise InputError(f"names={names} does not match the samples' {width} columns.")

@@ -32,9 +32,8 @@ class Layout:
     value_columns: list[int]  # those that mostly hold numbers or dates
 
 
-def find_layout(lines: list[str], decimal: str | None, wanted: Collection[str]) -> Layout:
+def find_layout(lines: list[str], separator: str, wanted: Collection[str]) -> Layout:
     """The layout of a file that begins with `lines`. `wanted` names help to tell the header."""
-    separator = _separator(lines, decimal)
     rows = [_split(line, separator) for line in lines]
     kinds, width = _column_kinds(rows)
     start = next((index for index, row in enumerate(rows) if _is_data(row, kinds, width)), None)
@@ -43,7 +42,7 @@ def find_layout(lines: list[str], decimal: str | None, wanted: Collection[str]) 
     columns = sorted(kinds)
     rows[:start] = [_split_title(line, separator, width) for line in lines[:start]]
     worded = [index for index in range(start) if any(map(is_text, rows[index]))]
-    if separator == " ":  # any title has cells enough, so only their count tells a header
+    if separator == " ":  # a title has words to spare, so a header must have exactly enough
         candidates = [index for index in worded if len(rows[index]) == width]
     else:
         candidates = [index for index in worded if _covers(rows[index], columns)]
@@ -87,7 +86,8 @@ def _split_title(line: str, separator: str, width: int) -> Row:
     return aligned if separator == " " and len(aligned) == width else _split(line, separator)
 
 
-def _separator(lines: list[str], decimal: str | None) -> str:
+def find_separator(lines: list[str], decimal: str | None) -> str:
+    """What most of the later lines have between their cells; a space stands for any blanks."""
     filled = [line for line in lines if re.search(r"\d", line) and not COMMENT.match(line)]
     sample = [re.sub(r'"[^"]*"', "_", line) for line in filled[len(filled) // 2 :]]
 
@@ -126,6 +126,7 @@ def _column_kinds(rows: list[Row]) -> tuple[dict[int, str], int]:
 
 
 def _is_data(row: Row, kinds: dict[int, str], width: int) -> bool:
+    """Whether the row is as wide as the table, starts like it, and is at least half values."""
     if not kinds or len(row) < max(width, min(kinds) + 1) or COMMENT.match(row[0]):
         return False
     if row == ["", *map(str, range(len(row) - 1))]:  # the header of an unnamed DataFrame
@@ -144,7 +145,7 @@ def _covers(row: Row, columns: list[int]) -> bool:
 def _header(
     rows: list[Row], candidates: list[int], columns: list[int], wanted: Collection[str]
 ) -> int | None:
-    """Of the candidates that are not rows of units, the last with a wanted name or the last."""
+    """The last candidate that is no row of units, preferring those that have a wanted name."""
 
     def is_units(row: Row) -> bool:
         units = [bool(_UNIT.fullmatch(cell)) for cell in row[columns[0] : columns[-1] + 1] if cell]

@@ -1,5 +1,6 @@
 """States ready to be fitted, and the way to them from samples."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,13 +51,14 @@ class Observations:
         timed, untimed = np.flatnonzero(~np.isnan(self.times)), np.flatnonzero(np.isnan(self.times))
         length = self._block_length(len(timed))
         # Blocks wrap around, so that the ends of the data are drawn as often as the middle.
-        starts = rng.integers(max(1, len(timed)), size=-(-len(timed) // length))
+        starts = rng.integers(max(1, len(timed)), size=math.ceil(len(timed) / length))
         rows = timed.take((starts[:, None] + np.arange(length)).ravel()[: len(timed)], mode="wrap")
-        opens = (np.diff(rows, prepend=-2) != 1) | (np.diff(self.record[rows], prepend=-1) != 0)
-        opens[::length] = True
-        opens = np.r_[opens, np.arange(len(untimed)) == 0]
+        starts_record = np.diff(rows, prepend=-2) != 1
+        starts_record |= np.diff(self.record[rows], prepend=-1) != 0
+        starts_record[::length] = True
+        starts_record = np.r_[starts_record, np.arange(len(untimed)) == 0]
         rows = np.r_[rows, rng.choice(untimed, len(untimed))]
-        return replace(self._rows(rows), record=np.cumsum(opens) - 1)
+        return replace(self._rows(rows), record=np.cumsum(starts_record) - 1)
 
     def split(self, fraction: float) -> tuple["Observations", tuple[Series, ...]]:
         """What is left without the last `fraction` of each record, and those ends as measured.
@@ -77,7 +79,7 @@ class Observations:
                 count = np.searchsorted(self.times[start:end], series.times[cut - 1], "right")
             rows.append(np.arange(start, start + count))
         kept = replace(self._rows(join(rows)), series=tuple(heads))
-        _require(len(kept.states), FEWEST_STATES, f"states once {fraction:.0%} is held out")
+        _require_enough(len(kept.states), f"states once {fraction:.0%} is held out")
         return kept, tuple(tails)
 
     def _rows(self, rows: Array) -> "Observations":
@@ -115,7 +117,7 @@ def prepare(
         series = tuple(Series(r.values, np.arange(len(r), dtype=float)) for r in series)
 
     complete = sum(int(np.isfinite(record.values).all(axis=1).sum()) for record in series)
-    _require(complete, FEWEST_STATES, "complete samples")
+    _require_enough(complete, "complete samples")
     if incomplete := sum(map(len, series)) - complete:
         notes.append(f"Left {counted(incomplete, 'row')} with missing values as gaps.")
     series = without_outliers(series, channels, notes)
@@ -172,7 +174,7 @@ def _complete_states(record: Series, embedding: Embedding | None) -> Series:
 
 def _check_states(count: int, samples: int, embedding: Embedding | None, even: bool) -> None:
     if embedding is None:
-        _require(count, FEWEST_STATES, "usable samples")
+        _require_enough(count, "usable samples")
     elif count < (needed := FEWEST_STATES if even else max(FEWEST_STATES, samples // 10)):
         raise InputError(
             f"The {samples:,} samples give only {count:,} complete delay windows, each "
@@ -181,6 +183,8 @@ def _check_states(count: int, samples: int, embedding: Embedding | None, even: b
         )
 
 
-def _require(count: int, needed: int, what: str) -> None:
-    if count < needed:
-        raise InputError(f"The data are too short: {count} {what}, and a fit needs {needed}.")
+def _require_enough(count: int, what: str) -> None:
+    if count < FEWEST_STATES:
+        raise InputError(
+            f"The data are too short: {count} {what}, and a fit needs {FEWEST_STATES}."
+        )

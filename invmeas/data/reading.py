@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from invmeas.data.cells import typed
-from invmeas.data.columns import named
+from invmeas.data.cells import as_numbers_or_text
+from invmeas.data.columns import with_distinct_names
 from invmeas.data.formats import load_table
 from invmeas.data.resampling import resampled
-from invmeas.data.selection import Name, Selection, listed
+from invmeas.data.selection import Name, Selection, as_list
 from invmeas.data.series import Recording, Series, counted
 from invmeas.errors import InputError
 
@@ -39,7 +39,8 @@ def read(
     Args:
         path: a local file, a glob pattern or a list of them. Each file is a record.
         columns: the signals, by name or by position from 0. By default, all evident ones.
-        time: the time column, or the columns that a date is split over. "-name" reads ages.
+        time: the time column, or the columns that a date is split over. "-name" reads ages, and
+            [] says that there is none.
         where: keep only the rows with these values, as in {"station": "A"}.
         group: a column whose values tell records apart.
         resample: average over bins, such as "7D" or "MS" for dates, or a width for numbers.
@@ -53,8 +54,8 @@ def read(
         raise InputError(f"decimal={decimal!r} must be '.' or ','.")
     if not isinstance(skip, int) or skip < 0:
         raise InputError(f"skip={skip!r} must be a number of samples, 0 or more.")
-    selection = Selection(listed(columns), time, dict(where or {}), group, dayfirst)
-    codes = [str(code) for code in listed(missing)]
+    selection = Selection(as_list(columns), time, dict(where or {}), group, dayfirst)
+    codes = [str(code) for code in as_list(missing)]
     records: list[Series] = []
     notes: list[str] = []
     for file in _files(path):
@@ -63,7 +64,7 @@ def read(
             frame, mark = load_table(file, decimal, sheet, selection.wanted, remarks)
             names, found = selection.records(_tidied(frame, mark, codes), remarks)
         except InputError as error:
-            raise InputError(f"{file}: {error}") from error
+            raise InputError(" ".join([f"{file}: {error}", *remarks])) from error
         found = [record[skip:] for record in found]
         records += [resampled(record, resample) for record in found] if resample else found
         selection = replace(selection, columns=selection.columns or list(names))
@@ -80,9 +81,9 @@ def read(
 
 
 def _files(path: PathLike | Sequence[PathLike]) -> Iterator[Path]:
-    if not listed(path):
+    if not as_list(path):
         raise InputError("No file was given.")
-    for entry in listed(path):
+    for entry in as_list(path):
         file = Path(entry).expanduser()
         matches = [file] if file.exists() else sorted(map(Path, glob.glob(str(file))))  # noqa: PTH207
         if not matches:
@@ -96,7 +97,8 @@ def _files(path: PathLike | Sequence[PathLike]) -> Iterator[Path]:
 def _tidied(frame: pd.DataFrame, decimal: str, missing: list[str]) -> pd.DataFrame:
     """Named and typed columns, without the empty ones that trailing separators leave."""
     padding = [name for name in frame.columns if isinstance(name, int) and not frame[name].count()]
-    table = named(frame.drop(columns=padding))
-    table = pd.DataFrame({name: typed(table[name], decimal, missing) for name in table}, copy=False)
+    table = with_distinct_names(frame.drop(columns=padding))
+    columns = {name: as_numbers_or_text(table[name], decimal, missing) for name in table}
+    table = pd.DataFrame(columns, copy=False)
     table.attrs = frame.attrs
     return table

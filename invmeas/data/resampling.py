@@ -25,8 +25,9 @@ def resampled(record: Series, width: str | float) -> Series:
 
 def _by_calendar(frame: pd.DataFrame, width: str | float) -> pd.DataFrame:
     rule = pd.tseries.frequencies.to_offset(width if isinstance(width, str) else f"{width:g}D")
-    start = frame.index.min() + rule
-    _check_bins((frame.index.max() - frame.index.min()) / (start + rule - start), len(frame))
+    edge = frame.index.min() + rule
+    bin_length = (edge + rule) - edge  # a rule such as "MS" has no length of its own
+    _check_bins((frame.index.max() - frame.index.min()) / bin_length, len(frame))
     return frame.resample(rule).mean()
 
 

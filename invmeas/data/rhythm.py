@@ -9,7 +9,9 @@ import numpy as np
 from invmeas.data.series import Array, Series, interpolate, sampling, thin
 
 _EXCERPT = 2**15  # samples
-_RECORDS = 256  # the longest ones speak for the rest
+_RECORDS = 256  # the excerpt is taken from this many of the longest
+_STEPS_PER_HALF_LIFE = 8  # a denser record is thinned to this
+_OUTAGE = 200  # steps without a sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +29,14 @@ class Rhythm:
         """None where there is too little in order of time, or nothing that varies."""
         signals = []
         for record in sorted(series, key=len, reverse=True)[:_RECORDS]:
-            known = record[np.isfinite(record.values[:, channel])] if _gappy(record) else record
+            finite = np.isfinite(record.values[:, channel])
+            known = record if finite.all() else record[finite]
             if known.times is not None and len(known) >= 4:
                 signals.append((known.values[:, channel, None], known.times))
         spacing, even = sampling(times[:_EXCERPT] for _, times in signals)
         if spacing is None:
             return None
-        step = spacing * max(1, _half_life(signals) // 8)
+        step = spacing * max(1, _half_life(signals) // _STEPS_PER_HALF_LIFE)
         reach = 0.75 * spacing if even else step
         pieces, room = [], _EXCERPT
         for values, times in signals:
@@ -63,15 +66,15 @@ class Rhythm:
         products, pairs = self._products
         return (products / pairs)[: len(pairs) // 2 + 2] / (products[0] / pairs[0])
 
-    def fall(self, share: float) -> int:
-        """The first lag with that share of the correlation at lag 1, which is free of noise."""
+    def lag_of_fall(self, share: float) -> int:
+        """The first lag where the correlation is down to `share` of its noise-free value at 1."""
         fallen = self.correlation[1:] <= max(share * self.correlation[1:2].sum(), 0.05)
         return 1 + int(np.argmax(np.append(fallen, True)))
 
     @cached_property
     def period(self) -> float | None:
         """The lag at which the correlation first recovers by more than chance would have it."""
-        correlation, decay = self.correlation, self.fall(0)
+        correlation, decay = self.correlation, self.lag_of_fall(0)
         lags = np.arange(len(correlation))
         rise = correlation - np.minimum.accumulate(correlation)
         # Bartlett's standard error, times a factor for having looked at many lags.
@@ -93,13 +96,9 @@ class Rhythm:
         return float(candidates[np.argmax(power)])
 
 
-def _gappy(record: Series) -> bool:
-    return bool(np.isnan(record.values.sum()))
-
-
 def _stretches(times: Array, step: float) -> list[tuple[float, float]]:
     """The spans between long outages, which would fill an excerpt with nothing."""
-    outages = np.flatnonzero(np.diff(times) > 200 * step)
+    outages = np.flatnonzero(np.diff(times) > _OUTAGE * step)
     return list(zip(times[np.r_[0, outages + 1]], times[np.r_[outages, -1]], strict=True))
 
 
@@ -134,4 +133,5 @@ def dominant_period(series: Series | Sequence[Series]) -> float | None:
 def correlation_time(series: Sequence[Series]) -> float:
     """How long the slowest channel remembers: a period, or two e-foldings if that is longer."""
     rhythms = (Rhythm.of(series, channel) for channel in range(series[0].values.shape[1]))
-    return max((r.step * max(r.period or 0, 2 * r.fall(1 / np.e)) for r in rhythms if r), default=0)
+    times = (r.step * max(r.period or 0, 2 * r.lag_of_fall(1 / np.e)) for r in rhythms if r)
+    return max(times, default=0)

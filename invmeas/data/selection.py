@@ -1,6 +1,7 @@
 """From a table to records: the rows, signals and times to use."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +11,16 @@ import pandas as pd
 
 from invmeas.data.cells import without_fill_values
 from invmeas.data.columns import (
-    find,
+    FLAG_VALUES,
+    RecordLabel,
+    find_column,
     is_numeric,
-    named,
     record_label,
     require_numbers,
     signal_columns,
 )
 from invmeas.data.series import Array, Series, counted
-from invmeas.data.timing import Clock, evident_clock, named_clock
+from invmeas.data.time_columns import Clock, evident_clock, named_clock
 from invmeas.errors import InputError
 
 Name = str | int
@@ -27,7 +29,7 @@ _STEP_NAMES = {"increment", "dt", "tinterval"}
 _RATE_NAMES = {"fs", "samplerate", "sample_rate", "sampling_rate"}
 
 
-def listed(items: Any) -> list[Any]:
+def as_list(items: Any) -> list[Any]:
     """An option that takes one value or several, as a list."""
     if items is None:
         return []
@@ -46,17 +48,21 @@ class Selection:
 
     @property
     def wanted(self) -> list[str]:
-        return [name for name in self.columns + listed(self.time) if isinstance(name, str)]
+        return [name for name in self.columns + as_list(self.time) if isinstance(name, str)]
 
     def records(
         self, frame: pd.DataFrame, notes: list[str]
     ) -> tuple[tuple[str, ...], list[Series]]:
         """The names of the signals, and their records."""
         for name, wanted in self.where.items():
-            frame = _rows_where(frame, find(frame, name), listed(wanted))
-        names = [find(frame, name) for name in self.columns]
-        label = (find(frame, self.group), True) if self.group is not None else record_label(frame)
-        taken = [label[0]] if label else []
+            frame = _rows_where(frame, find_column(frame, name), as_list(wanted))
+        names = [find_column(frame, name) for name in self.columns]
+        label = (
+            record_label(frame)
+            if self.group is None
+            else RecordLabel(find_column(frame, self.group), one_system=True)
+        )
+        taken = [label.column] if label else []
         clock = self._clock(frame, names + taken)
         taken += clock.columns if clock else ()
         names = names or _evident_signals(frame, taken, notes)
@@ -76,40 +82,14 @@ class Selection:
         return tuple(names), parts
 
     def _clock(self, frame: pd.DataFrame, taken: list[str]) -> Clock | None:
-        if listed(self.time):
-            return named_clock(frame, listed(self.time), self.dayfirst)
+        if as_list(self.time):
+            return named_clock(frame, as_list(self.time), self.dayfirst)
+        if self.time is not None:
+            return None  # time=[]
         rest = [name for name in frame if name not in taken and frame[name].count()]
         if not self.columns and len(rest) == 1 and is_numeric(frame[rest[0]]):
             return None  # a lone column is the signal, whatever it looks like
         return evident_clock(frame[rest], self.dayfirst)
-
-
-def unpack_frame(
-    table: pd.DataFrame | pd.Series, timed: bool, notes: list[str]
-) -> tuple[Array, Array | None, tuple[str, ...]]:
-    """The values, times and names in a user's own table. `timed` says that times came apart."""
-    if isinstance(table, pd.Series):
-        table = table.to_frame("x" if table.name is None else table.name)
-    frame = named(table).infer_objects()
-    if label := record_label(frame):
-        raise InputError(
-            f"Column {label[0]!r} tells several records apart. Pass them as a list: "
-            f"[part for _, part in frame.groupby({label[0]!r})]."
-        )
-    clock = evident_clock(frame, None) if frame.shape[1] > 1 and len(frame) else None
-    names = signal_columns(frame, clock.columns if clock else ())
-    if not names:
-        raise InputError(f"Found no column of numbers among {list(frame.columns)}.")
-    if unused := [name for name in frame if name not in names]:
-        notes.append(f"Took {', '.join(names)} for the signals, and not {', '.join(unused)}.")
-    columns = [require_numbers(frame[name]).to_numpy(float, na_value=np.nan) for name in names]
-
-    index = frame.index
-    if not timed and not isinstance(index, pd.RangeIndex | pd.MultiIndex):
-        by_index = evident_clock(index.to_frame(False, str(index.name or "index")), None)
-        clock = by_index if by_index and (not clock or clock.counts_rows) else clock
-    times, _ = _times(None if timed else clock, pd.DataFrame(), len(names))
-    return np.column_stack(columns), times, tuple(names)
 
 
 def _signal(column: pd.Series) -> Array:
@@ -122,7 +102,8 @@ def _signal(column: pd.Series) -> Array:
 def _rows_where(frame: pd.DataFrame, name: str, wanted: list[Any]) -> pd.DataFrame:
     column = frame[name]
     numbers = pd.to_numeric(pd.Series(wanted, dtype=object), errors="coerce").dropna()
-    chosen = column.isin(numbers if column.dtype.kind in "iuf" else list(map(str, wanted)))
+    words = list(map(str, wanted))
+    chosen = column.isin(numbers) if is_numeric(column) else column.astype(str).isin(words)
     if not chosen.any():
         present = column.dropna().unique()[:20].tolist()
         raise InputError(f"no row has {name} in {wanted}; its values include {present}.")
@@ -133,6 +114,11 @@ def _evident_signals(frame: pd.DataFrame, taken: list[str], notes: list[str]) ->
     """All columns that can be states, unless some look like flags or sparse extras."""
     names = signal_columns(frame, taken)
     names = [name for name in names if frame[name].min() != frame[name].max()] or names
+    if len(names) >= 12 and {name[:3].lower() for name in names} >= {"jan", "feb", "nov"}:
+        raise InputError(
+            "the table has a column for each month. Save it with a row for each month, or set "
+            "columns= to take the months for separate signals."
+        )
     if not names:
         raise InputError(f"found no column of samples among {list(frame.columns)}.")
     sample = frame[names].iloc[:: max(1, len(frame) // 5000)]
@@ -149,8 +135,9 @@ def _evident_signals(frame: pd.DataFrame, taken: list[str], notes: list[str]) ->
 def _is_doubtful(column: pd.Series) -> bool:
     """Whether its name is repeated, or it is mostly one value or empty, or a flag of few values."""
     counts = column.value_counts(dropna=False)
-    flag = len(counts) <= min(4, len(column) / 20)
-    return "@" in column.name or counts.iloc[0] > max(1, len(column) / 2) or flag
+    flag = len(counts) <= min(FLAG_VALUES, len(column) / 20)
+    mostly_one_value = counts.iloc[0] > max(1, len(column) / 2)
+    return bool(re.search(r"@\d+$", column.name)) or mostly_one_value or flag
 
 
 def _times(clock: Clock | None, frame: pd.DataFrame, signals: int) -> tuple[Array | None, str]:
@@ -163,23 +150,23 @@ def _times(clock: Clock | None, frame: pd.DataFrame, signals: int) -> tuple[Arra
         return steps[0] * counts, f"at the file's time step of {steps[0]:g}"
     if clock is None:
         return None, "without times"
-    if clock.counts_rows and signals > 1:
+    if not clock.orders(signals):
         return None, f"without times (if the rows are in order, set time={clock.columns[0]})"
     return clock.times, f"against {', '.join(clock.columns)}"
 
 
 def _groups(
-    whole: Series, frame: pd.DataFrame, label: tuple[str, bool], rows: Array, notes: list[str]
+    whole: Series, frame: pd.DataFrame, label: RecordLabel, rows: Array, notes: list[str]
 ) -> list[Series]:
     """One record for each value of the label that has any data."""
-    name, one_system = label
+    name = label.column
     groups = frame.groupby(name, sort=False, dropna=False, observed=True).indices
     parts = {key: whole[members[rows[members]]] for key, members in groups.items()}
     parts = {key: part for key, part in parts.items() if np.isfinite(part.values).all(axis=1).any()}
     keys = [str(key) for key in parts]
     if not parts:
         raise InputError(f"no {name} has values in all of these columns; set columns=.")
-    if len(parts) > 1 and not one_system:
+    if len(parts) > 1 and not label.one_system:
         raise InputError(
             f"column {name!r} tells apart {len(parts)} sources, {keys[:10]}. Choose one with "
             f"where={{{name}: {keys[0]}}}, or set group={name} if all measure the same system."
@@ -190,4 +177,6 @@ def _groups(
 
 def _newest_first(record: Series) -> bool:
     times = record.times
-    return times is not None and len(times) > 1 and bool((times[1:] < times[:-1]).all())
+    if times is None or len(times) < 2:
+        return False
+    return bool(times[-1] < times[0] and (times[1:] <= times[:-1]).all())

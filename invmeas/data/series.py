@@ -1,4 +1,4 @@
-"""Records as measured, and the rhythm of their sampling."""
+"""Records as measured, and the small operations on them that the whole package shares."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 Array = np.ndarray
 
-JITTER = 0.05  # of a step: what the rounding of printed times may cost an even clock
+JITTER = 0.05  # how far, in steps, rounded times may stray and still count as evenly spaced
 
 
 @dataclass(frozen=True, eq=False)

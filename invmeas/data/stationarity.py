@@ -3,42 +3,43 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.linalg import norm
 
 from invmeas.data.rhythm import dominant_period
 from invmeas.data.series import Array, Series, counted, join, sampling, thin
 
 _SHORTEST = 60  # samples; a shorter record cannot show that it has settled
 _LONGEST = 0.4  # of a record; a longer transient cannot be told from a drift
-_BLOCKS = 10
+_BLOCKS = 10  # over which a trend is timed
+_STEADY_CORRELATION = 0.9  # of the blocks with time, for a trend
+_OUTSIDE, _FAR = 1.25, 2  # distances from the middle of the settled range, whose edge is at 1
 
 
 def without_transients(series: Sequence[Series], notes: list[str]) -> tuple[Series, ...]:
     """The records from where they have settled, in level and in amplitude."""
-    judged = [i for i, r in enumerate(series) if r.times is not None and len(r) >= _SHORTEST]
-    if not judged:
+    timed = [i for i, r in enumerate(series) if r.times is not None and len(r) >= _SHORTEST]
+    if not timed:
         return tuple(series)
-    records = [series[i] for i in judged]
+    records = [series[i] for i in timed]
     period = dominant_period([record[len(record) // 2 :] for record in records])
     spacing, _ = sampling(record[:1000].times for record in records)
     cycle = int(np.ceil(period / spacing)) if period and spacing else 0
     starts = np.zeros(len(series), int)
     for axis in range(series[0].values.shape[1]):
         signals = [record.values[:, axis] for record in records]
-        starts[judged] = np.maximum(starts[judged], _settling(signals, 0.0))
+        starts[timed] = np.maximum(starts[timed], _settling_lengths(signals, 0.0))
         if cycle >= 5:
             amplitudes = [_log_amplitudes(signal, cycle) for signal in signals]
-            starts[judged] = np.maximum(starts[judged], cycle * _settling(amplitudes, 0.1))
+            starts[timed] = np.maximum(starts[timed], cycle * _settling_lengths(amplitudes, 0.1))
     unsettled = starts > _LONGEST * np.array([len(record) for record in series])
     if unsettled.any():
         notes.append("A start-up transient or a drift fills much of a record, and was kept.")
         starts[unsettled] = 0
     if starts.any():
-        where = (
-            f" of {counted(int(starts.astype(bool).sum()), 'record')}" if len(series) > 1 else ""
-        )
-        notes.append(
-            f"Left out a start-up transient: the first {counted(starts.sum(), 'sample')}{where}."
-        )
+        cut = counted(starts.sum(), "sample")
+        if len(series) > 1:
+            cut += f" of {counted(int(np.count_nonzero(starts)), 'record')}"
+        notes.append(f"Left out a start-up transient: the first {cut}.")
     return tuple(record[start:] for record, start in zip(series, starts, strict=True))
 
 
@@ -47,7 +48,7 @@ def _log_amplitudes(signal: Array, cycle: int) -> Array:
     return np.log(np.where(swing > 0, swing, np.nan))
 
 
-def _settling(curves: Sequence[Array], least_range: float) -> Array:
+def _settling_lengths(curves: Sequence[Array], least_range: float) -> Array:
     """For each curve, how many entries it takes to come into the range of all second halves."""
     curves = [_detrended(curve) for curve in curves]
     settled = join([curve[len(curve) // 2 :] for curve in curves])
@@ -56,23 +57,23 @@ def _settling(curves: Sequence[Array], least_range: float) -> Array:
     low, high = np.nanmin(settled), np.nanmax(settled)
     radius = max((high - low) / 2, least_range) or np.inf
     halves = (curve[: len(curve) // 2] for curve in curves)
-    return np.array([_approach(np.abs(half - (low + high) / 2) / radius) for half in halves])
+    return np.array([_approach_length(np.abs(half - (low + high) / 2) / radius) for half in halves])
 
 
-def _approach(distance: Array) -> int:
+def _approach_length(distance: Array) -> int:
     """The length of a start that is far away and comes steadily closer, or 0.
 
-    `distance` is 1 at the edge of the settled range. A rare excursion starts inside that range,
-    and a stay in another well keeps its distance, so neither is an approach.
+    A rare excursion starts inside the settled range, and a stay in another well keeps its
+    distance, so neither is an approach.
     """
-    far, outside = np.flatnonzero(distance > 2), np.flatnonzero(distance > 1.25)
+    far, outside = np.flatnonzero(distance > _FAR), np.flatnonzero(distance > _OUTSIDE)
     if not len(far):
         return 0
     last = outside[outside <= 2 * far[-1] + 2][-1]  # later ones stray outside by chance
     lead = np.nan_to_num(distance[: max(3, last + 1)])
     early, middle, late = (third.max(initial=0) for third in np.array_split(lead, 3))
-    far_at_once = lead[: len(lead) // 5 + 1].max() > max(2, 0.8 * early)
-    if not (far_at_once and early > 1.2 * middle and middle > max(1.25, 1.05 * late)):
+    far_at_once = lead[: len(lead) // 5 + 1].max() > max(_FAR, 0.8 * early)
+    if not (far_at_once and early > 1.2 * middle and middle > max(_OUTSIDE, 1.05 * late)):
         return 0
     return round(1.5 * len(lead))  # on from the edge of the range, to well inside it
 
@@ -104,7 +105,7 @@ def _blocks(values: Array) -> Array:
 def _is_steady(curve: Array) -> bool:
     """Whether a straight line explains the curve; a single jump, as between wells, falls short."""
     ramp, centred = np.arange(len(curve)) - (len(curve) - 1) / 2, curve - curve.mean()
-    return bool((ramp @ centred) ** 2 > 0.81 * (ramp @ ramp) * (centred @ centred))
+    return bool(abs(ramp @ centred) > _STEADY_CORRELATION * norm(ramp) * norm(centred))
 
 
 def _detrended(curve: Array) -> Array:

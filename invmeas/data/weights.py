@@ -4,6 +4,8 @@ import numpy as np
 
 from invmeas.data.series import Array
 
+_UNEVEN = 1.2  # the longest step over the shortest, below which weights would change little
+
 
 def time_weights(states: Array, times: Array, record: Array) -> Array | None:
     """Weights by the time that each row covers, or None where equal weights serve better.
@@ -14,15 +16,15 @@ def time_weights(states: Array, times: Array, record: Array) -> Array | None:
     gaps = np.diff(times)
     paired = (record[1:] == record[:-1]) & np.isfinite(gaps)
     steps = gaps[paired]
-    if len(steps) < 20 or steps.max() < 1.2 * steps.min():
+    if len(steps) < 20 or steps.max() < _UNEVEN * steps.min():
         return None
     from scipy.ndimage import median_filter  # slow to import
 
-    pace = median_filter(steps, 9, mode="mirror")
-    if pace.max() < 1.2 * pace.min():
+    local_step = median_filter(steps, 9, mode="mirror")
+    if local_step.max() < _UNEVEN * local_step.min():
         return None
     # Nothing is known of an outage, so the rows at its edges do not stand for it.
-    steps = np.where(steps > 3 * pace.max(), pace, steps)
+    steps = np.where(steps > 3 * local_step.max(), local_step, steps)
     if not (_in_bursts(steps) or _follows_state(steps, states, np.flatnonzero(paired))):
         return None
     gaps[:] = 0

@@ -96,8 +96,9 @@ def test_dates_become_days_since_1970(zone):
 
 
 @pytest.mark.parametrize(("rule", "days"), [("MS", 30.436875), ("ME", 30.436875), ("YS", 365.2425)])
-def test_months_and_years_are_even_steps(rule, days):
-    dates = pd.date_range("1901-01-01", periods=121, freq=rule).delete(7)
+@pytest.mark.parametrize("zone", [None, "Europe/London", "America/New_York"])
+def test_months_and_years_are_even_steps(rule, days, zone):
+    dates = pd.date_range("1975-01-01", periods=121, freq=rule, tz=zone).delete(7)
     data = prepare(STATES, dates)
     assert data.even
     assert data.spacing == pytest.approx(days)
@@ -127,6 +128,7 @@ def test_dates_with_the_newest_first_are_turned_round():
         (STATES, TIMES[::-1], "run backwards"),
         (STATES, np.r_[TIMES[:-1], 7.5], "time 7.5 is repeated"),
         (STATES, np.r_[TIMES[:60], TIMES[:60] + 0.1], "start again at row 61"),
+        (STATES, 1.7e18 + 1000 * np.arange(120), "too short to be kept"),
         (STATES, TIMES[1:], "120 samples but 119 times"),
         (STATES.T, None, "looks transposed"),
         (np.zeros((100, 21)), None, "21 coordinates, and the limit is 20"),

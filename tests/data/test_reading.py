@@ -1,4 +1,5 @@
 import json
+from calendar import month_abbr
 
 import numpy as np
 import pandas as pd
@@ -79,9 +80,13 @@ def test_any_respelling_gives_the_same_samples(
         ("a.json", lambda path: FRAME.to_json(path)),
         ("a.json", lambda path: FRAME.to_json(path, orient="records")),
         ("a.json", lambda path: FRAME.to_json(path, orient="split")),
+        ("a.json", lambda path: FRAME.set_index("time").to_json(path, orient="split")),
+        ("a.json", lambda path: FRAME.set_index("time").to_json(path, orient="index")),
         ("a.parquet", lambda path: FRAME.set_index("time").to_parquet(path)),
         ("a.xlsx", lambda path: FRAME.to_excel(path, startrow=2, startcol=1)),
+        ("a.xlsx", lambda path: FRAME.assign(remark="warm; dry").to_excel(path)),
         ("a.csv", lambda path: FRAME.to_csv(path)),
+        ("a.csv", lambda path: np.savetxt(path, FRAME.T, delimiter=",")),
         ("a.csv", lambda path: pd.DataFrame(FRAME.to_numpy()).to_csv(path)),
         ("a.dat", lambda path: np.savetxt(path, FRAME, header="time u v")),
         ("a.dat", lambda path: np.savetxt(path, FRAME)),
@@ -113,6 +118,7 @@ def test_one_column_needs_no_options(write, header, decimal):
         ("when", "%d-%b-%Y"),
         ("when", "%B %d, %Y"),
         ("when", "%Y-%m-%dT01:00:00+01:00"),
+        ("when", "%Y-%m-%d 02:00:00 GMT+2"),
         ("MESS_DATUM", "%Y%m%d"),
         ("Year;month;day", "%Y;%m;%d"),
         ("day;month;year", "%d;%b;%Y"),
@@ -125,19 +131,51 @@ def test_dates_in_usual_spellings(write, header, spelling):
     assert recording.columns == ("level",)
 
 
+def test_a_spreadsheets_month_and_year_are_not_a_month_and_day(write):
+    months = pd.date_range("1999-01-01", periods=40, freq="MS")
+    path = write("month,level", rows("{:%b-%y},{}", months, SIGNAL))
+    assert_array_equal(read(path).times, months.to_numpy())
+
+
 @pytest.mark.parametrize(
-    ("header", "spelling"), [("date,time", "%Y-%m-%d,%H:%M"), ("yr,mo,dy,hr", "%Y,%m,%d,%H")]
+    ("header", "spelling"),
+    [
+        ("date,time", "%Y-%m-%d,%H:%M"),
+        ("date,hour", "%Y-%m-%d,%H%M"),
+        ("date,hour,minute", "%Y-%m-%d,%H,%M"),
+        ("yr,mo,dy,hr,mn", "%Y,%m,%d,%H,%M"),
+    ],
 )
-def test_the_hour_may_have_its_own_column(write, header, spelling):
-    hours = pd.date_range("2021-01-01", periods=40, freq="h")
-    path = write(f"{header},level", rows("{},{}", hours.strftime(spelling), SIGNAL))
-    assert_array_equal(read(path).times, hours.to_numpy())
+def test_the_time_of_day_may_have_its_own_columns(write, header, spelling):
+    stamps = pd.date_range("2021-01-01", periods=40, freq="50min")
+    path = write(f"{header},level", rows("{},{}", stamps.strftime(spelling), SIGNAL))
+    assert_array_equal(read(path).times, stamps.to_numpy())
+    assert_array_equal(read(path, time=header.split(",")).times, stamps.to_numpy())
 
 
-def test_a_time_of_day_counts_on_past_midnight(write):
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+def test_a_time_of_day_counts_on_past_midnight(write, order):
     stamps = pd.date_range("2021-01-01 23:59:50", periods=40, freq="s").strftime("%H:%M:%S")
-    data = prepare(read(write(rows("{},{}", stamps, SIGNAL))), dimension=1)
+    data = prepare(read(write(rows("{},{}", stamps, SIGNAL)[::order])), dimension=1)
     assert_allclose(np.diff(data.times), 1)
+    assert_array_equal(data.series[0].values[:, 0], SIGNAL)
+
+
+@pytest.mark.parametrize("spelling", ["00:{:05.2f}", "0:00:{:05.2f}", "0 days 00:00:{:09.6f}"])
+def test_durations_in_usual_spellings(write, spelling):
+    path = write("clock,level", rows(spelling + ",{}", TIMES, SIGNAL))
+    assert_allclose(read(path).times / np.timedelta64(1, "s"), TIMES)
+
+
+def test_an_index_of_whole_times_is_kept(tmp_path):
+    FRAME[["u"]].set_axis(pd.RangeIndex(0, 200, 5, name="time")).to_parquet(tmp_path / "a.parquet")
+    assert_array_equal(read(tmp_path / "a.parquet").times, np.arange(0, 200, 5))
+
+
+def test_a_signal_named_like_a_time_can_be_claimed(write):
+    recording = read(write("t,p", rows("{},{}", *VALUES.T)), time=[])
+    assert_array_equal(recording.samples, VALUES)
+    assert recording.times is None
 
 
 def test_an_oscilloscope_header_gives_the_time_step(write):
@@ -172,6 +210,17 @@ def test_a_fill_value_counts_only_apart_from_the_data(write):
     counts = np.r_[-999, np.round(40 * SIGNAL[1:])].astype(int)
     assert_array_equal(read(write(map(str, counts))).samples[:, 0], counts)
     assert np.isnan(read(write(map(str, counts)), missing=-999).samples[0, 0])
+
+
+@pytest.mark.parametrize(("level", "is_gap"), [(0, True), (-93, False)])
+def test_a_short_fill_value_needs_a_wide_margin(write, level, is_gap):
+    path = write("-99", map(str, level + SIGNAL / 10))
+    assert np.isnan(read(path).samples[0, 0]) == is_gap
+
+
+def test_rows_are_chosen_by_a_truth_value(write):
+    path = write("t,u,valid", rows("{},{},{}", TIMES, SIGNAL, SIGNAL > 0))
+    assert_array_equal(read(path, where={"valid": True}).samples[:, 0], SIGNAL[SIGNAL > 0])
 
 
 def test_the_notes_give_the_columns_and_the_rows_dropped(write):
@@ -220,6 +269,9 @@ def test_skip_leaves_out_the_start(write):
     [
         (["1,5", "7,25", "3,5"], "one number or two", {"decimal": ","}, 1.5),
         (["t\tu", "0\t1,250", "1\t2,500"], "decimals or thousands", {"decimal": "."}, 1250),
+        (["t;u", "0;1.250", "1;850"], "decimals or thousands", {"decimal": ","}, 1250),
+        (["t;u", "0;1,250", "1;850"], "decimals or thousands", {"decimal": "."}, 1250),
+        (["time,u", "0 s,4", "1 s,3"], "'0 s' is neither", {"time": [], "columns": "u"}, 4),
         (["date,u", "01/02/2024,4", "02/02/2024,3"], "dayfirst=", {"dayfirst": True}, 4),
         (["t,u", "0,4", "1,ERR", "2,3", "3,5"], "'ERR' in data row 2", {"missing": "ERR"}, 4),
         (["t u u", "0 4 2", "1 3 5", "2 5 1"], "columns=", {"columns": "u@2"}, 2),
@@ -241,6 +293,13 @@ def test_an_ambiguity_names_the_option_that_settles_it(write, lines, message, op
         (["t,u", "0,1", "1,2"], {"where": {"u": 7}}, "no row has u"),
         (["t,u", "0,1", "1,2"], {"resample": "7D"}, "resample='7D'"),
         (["t,u", "0,1", "1,2"], {"resample": 1e-12}, "above the time step"),
+        (["t,u", "0,1", "t,u", "1,2", "2,3"], {}, "'t' in data row 2"),
+        (["t,u,w", *rows("{},{},{} V", TIMES, *VALUES.T)], {}, "'w' holds '.* V' in data row 1"),
+        (["t,u,note", '0,1,"a', "1,2,b", '2,3,"c', "3,1,d"], {}, "quote that opens in data row 1"),
+        (["when,u", "1990Q1,4", "1990Q2,3"], {}, "'1990Q1' is neither a number nor a date"),
+        (["when,u", *rows("{:%y-%m-%d},{}", DAYS, SIGNAL)], {}, "start with the year"),
+        (["when,u", "12/01/2024,4", "13/01/2024,3"], {"dayfirst": False}, "month beyond 12"),
+        ([" ".join(month_abbr), "1 " * 12, "2 " * 12, "0 " * 12], {}, "a column for each month"),
         (["t,u,w", "0,1,", "1,2,"], {"columns": "w"}, "'w' has no values"),
     ],
 )
@@ -254,6 +313,9 @@ def test_only_sound_local_files_are_read(tmp_path, write):
         read(write("1", "2").as_uri())
     with pytest.raises(InputError, match=r"cut\.xlsx: cannot be read"):
         read(write("1", "2", name="cut.xlsx"))
+    (tmp_path / "wide.txt").write_text("1\n2\n", encoding="utf-16")
+    with pytest.raises(InputError, match="UTF-16"):
+        read(tmp_path / "wide.txt")
     np.save(tmp_path / "objects.npy", np.array([{}, {}]), allow_pickle=True)
     with pytest.raises(InputError, match="pickle"):
         read(tmp_path / "objects.npy")
