@@ -16,4 +16,7 @@ hydra:
     header: |
       invmeas map: build a map with a prescribed invariant density, and run its orbit.
 
-      Groups: target, uniform, example.
+      target   picture, image, model, checkerboard, gaussian, arcsine, ramp, triangular, flat
+      uniform  triangle, asymmetric_triangle, sawtooth, baker, cat, translation, golden, identity,
+               permuted, product
+      example  a ready pair, such as logistic or picture_cat; docs/maps.md lists them

@@ -23,7 +23,8 @@ def run(config: DictConfig, folder: Path) -> None:
 
 def summarise(sweep: Path) -> str:
     """Write `summary.csv` and `comparison.html`, and return the table for a terminal."""
-    jobs, (table, comparison) = _ranked_jobs(sweep), (sweep / name for name in SUMMARIES)
+    jobs = _ranked_jobs(sweep)
+    table, comparison = (sweep / name for name in SUMMARIES)
     swept = list(jobs[0].overrides)
     keys = list(dict.fromkeys(key for job in jobs for key in job.metrics if key not in swept))
     write_csv(
@@ -39,19 +40,21 @@ def summarise(sweep: Path) -> str:
     model = load(sweep) if pooled else None
     text = sweep_page(f"Sweep {sweep.name}", jobs, model if isinstance(model, Ensemble) else None)
     comparison.write_text(text, encoding="utf-8")
-
-    header, rows = overview(jobs)
-    cells = [header, *([cell_text(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    return "\n".join([*lines, f"Wrote {table.name} and {comparison.name} to {sweep}"])
+    return f"{_terminal_table(jobs)}\nWrote {table.name} and {comparison.name} to {sweep}"
 
 
-def rejoin(run: Path) -> None:
+def update_sweep_of(run: Path) -> None:
     """If a run that was resumed is a sweep's job, bring that sweep's summary up to date."""
     if (run.parent / "multirun.yaml").exists():
         (run / ERROR_FILE).unlink(missing_ok=True)
         summarise(run.parent)
+
+
+def _terminal_table(jobs: list[Job]) -> str:
+    header, rows = overview(jobs)
+    cells = [header, *([cell_text(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _ranked_jobs(sweep: Path) -> list[Job]:
@@ -71,9 +74,8 @@ def _ranked_jobs(sweep: Path) -> list[Job]:
 
 
 def _job(folder: Path, overrides: dict[str, str]) -> Job:
-    error = (
-        (folder / ERROR_FILE).read_text("utf-8").strip() if (folder / ERROR_FILE).exists() else ""
-    )
+    error_file = folder / ERROR_FILE
+    error = error_file.read_text("utf-8").strip() if error_file.exists() else ""
     try:
         metrics = json.loads((folder / "metrics.json").read_text())
     except (FileNotFoundError, json.JSONDecodeError):

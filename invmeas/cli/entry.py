@@ -43,43 +43,44 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         print(f"invmeas: unknown command {command!r}; use {', '.join(COMMANDS)}", file=sys.stderr)
         return failures.MISTAKE
-    terminate = signal.signal(signal.SIGTERM, failures.interrupt)
+    earlier_handler = signal.signal(signal.SIGTERM, failures.interrupt)
     try:
         _launch(command, rest)
     except (Exception, KeyboardInterrupt, Interrupted) as error:
         return failures.report(error, command)
     finally:
-        signal.signal(signal.SIGTERM, terminate)
+        signal.signal(signal.SIGTERM, earlier_handler)
     return 0
 
 
 def _launch(command: str, arguments: list[str]) -> None:
     import hydra
 
-    launcher = os.getpid()
+    main_process = os.getpid()
 
     def task(config: Any) -> float | None:
-        return _job(command, config, elsewhere=os.getpid() != launcher)
+        return _job(command, config, in_worker=os.getpid() != main_process)
 
     sys.argv = [f"invmeas {command}", *arguments]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or else Hydra prints tracebacks itself
-    threading.excepthook = failures.in_thread
+    threading.excepthook = failures.quiet_thread_hook
     hydra.main("pkg://invmeas.conf", command, version_base="1.3")(task)()
 
 
-def _job(command: str, config: Any, elsewhere: bool) -> float | None:
+def _job(command: str, config: Any, in_worker: bool) -> float | None:
     """One run, which returns the objective for sweepers that search."""
     from hydra.core.hydra_config import HydraConfig
     from hydra.types import RunMode
 
     hydra = HydraConfig.get()
-    folder, run = Path(hydra.runtime.output_dir), import_module(f"invmeas.cli.{command}").run
+    folder = Path(hydra.runtime.output_dir)
+    run = import_module(f"invmeas.cli.{command}").run
     try:
         return run(config, folder)
     except (Exception, Interrupted) as error:
         if hydra.mode != RunMode.MULTIRUN:  # Hydra would put a message of its own before ours
             sys.exit(failures.report(error, command, folder))
-        failures.record(error, folder)
-        if isinstance(error, Interrupted) and not elsewhere:
+        failures.record_job_failure(error, folder)
+        if isinstance(error, Interrupted) and not in_worker:
             raise  # the signal was meant for the whole sweep
         return float("nan")

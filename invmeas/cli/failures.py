@@ -33,7 +33,7 @@ class Failure:
 
 
 def explain(error: BaseException, folder: Path | None = None) -> Failure | None:
-    """None for a fault of the program's own, which deserves its traceback.
+    """The message and status for an error, or None for a bug, which deserves its traceback.
 
     `folder` is the one being written to, as a failed write does not name its file.
     """
@@ -74,7 +74,7 @@ def report(error: BaseException, command: str, folder: Path | None = None) -> in
     return failure.status
 
 
-def record(error: BaseException, folder: Path) -> None:
+def record_job_failure(error: BaseException, folder: Path) -> None:
     """Report the failure of a sweep's job, and leave its cause for the sweep's summary."""
     failure = explain(error, folder)
     if failure is None:
@@ -89,7 +89,7 @@ def interrupt(number: int, _frame: object) -> NoReturn:
     raise Interrupted(number)
 
 
-def in_thread(details: threading.ExceptHookArgs) -> None:
-    """TensorBoard's writer raises a full disk again in the main thread, and once is enough."""
+def quiet_thread_hook(details: threading.ExceptHookArgs) -> None:
+    """Hide a thread's OSError, since TensorBoard's writer raises it again in the main thread."""
     if not isinstance(details.exc_value, OSError):
         threading.__excepthook__(details)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from invmeas.cli.compare import rejoin
+from invmeas.cli.compare import update_sweep_of
 from invmeas.cli.failures import Interrupted, Unverified
-from invmeas.cli.metrics import SCORES, measure
+from invmeas.cli.metrics import SCORES, fit_metrics
 from invmeas.cli.options import Options
 from invmeas.cli.resuming import Run
-from invmeas.cli.signals import Signals
 from invmeas.cli.sources import open_source
+from invmeas.cli.stopping import StopOnSignal
 from invmeas.data import Observations
 from invmeas.errors import InputError
 from invmeas.model import Fitted, Model, checkpoint
@@ -39,8 +39,8 @@ def run(config: DictConfig, folder: Path) -> float:
         )
     except InputError as error:
         raise InputError(f"{source.title}: {error}") from None
-    job.bind(whole)
-    fitting = Fitting(_fitted_part(whole, options.holdout), settings, journal=job.journal)
+    job.check_data(whole)
+    fitting = Fitting(_without_holdout(whole, options.holdout), settings, journal=job.journal)
 
     with _watched(fitting, job) as board:
         start = time.perf_counter()
@@ -48,7 +48,7 @@ def run(config: DictConfig, folder: Path) -> float:
         seconds = time.perf_counter() - start
         skill = _skill(model, whole, options.holdout)
         findings = Findings(model, source, fitting.observations, job.journal.entries, skill)
-        metrics = measure(findings, options, settings) | {"fit_seconds": seconds}
+        metrics = fit_metrics(findings, options, settings) | {"fit_seconds": seconds}
         pictures = fit_pictures(findings)
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2))
         (folder / "report.html").write_text(fit_page(findings, pictures), encoding="utf-8")
@@ -56,12 +56,12 @@ def run(config: DictConfig, folder: Path) -> float:
             for name, picture in pictures.items():
                 board.show(name, picture)
             board.rank(options.flat(), {k: metrics[k] for k in SCORES if metrics[k] is not None})
-    job.save(model, finished=True)  # last, so that `resume` can still make up for any of the above
+    job.save(model, finished=True)  # last, so that `resume` can redo a failed write above
 
     print(*findings.summary(), *findings.equations(), sep="\n")
     print(f"Fitted in {seconds:.1f} s. Wrote model.ckpt, metrics.json and report.html to {folder}")
     if config.resume:
-        rejoin(folder)
+        update_sweep_of(folder)
     if not model.verified:
         raise Unverified(
             f"the model does not simulate like the data; it is kept in {folder / checkpoint.NAME}"
@@ -69,7 +69,7 @@ def run(config: DictConfig, folder: Path) -> float:
     return metrics["excess"]
 
 
-def _fitted_part(whole: Observations, holdout: float | None) -> Observations:
+def _without_holdout(whole: Observations, holdout: float | None) -> Observations:
     if not holdout:
         return whole
     if whole.spacing is None:
@@ -84,11 +84,12 @@ def _snapshot(fitting: Fitting, module: StageModule) -> Model:
 @contextmanager
 def _watched(fitting: Fitting, job: Run) -> Iterator[Board | None]:
     """Give the fit its progress bar and its TensorBoard, as the `trainer` group asks."""
-    trainer, rounds = job.options.trainer, sum(entry["rounds"] for entry in job.journal.entries)
+    trainer = job.options.trainer
     fitting.callbacks = [Progress(trainer["progress"])]
     if not trainer["tensorboard"]:
         yield None
         return
+    rounds = sum(entry["rounds"] for entry in job.journal.entries)  # done before an interruption
     with closing(Board(job.folder, lambda module: _snapshot(fitting, module), rounds)) as board:
         fitting.callbacks = [*fitting.callbacks, board]
         yield board
@@ -97,10 +98,10 @@ def _watched(fitting: Fitting, job: Run) -> Iterator[Board | None]:
 def _fit(fitting: Fitting, job: Run) -> Fitted:
     """Run the fit, and leave a checkpoint that can resume it however it ends."""
     checkpoints = Checkpoints(lambda module: job.save(_snapshot(fitting, module)))
-    signals = Signals()
-    fitting.callbacks = [checkpoints, *fitting.callbacks, signals]
+    stopping = StopOnSignal()
+    fitting.callbacks = [checkpoints, *fitting.callbacks, stopping]
     try:
-        with signals.deferred():
+        with stopping.deferred():
             model = fitting.run()
     except Interrupted as stop:
         checkpoints.save_now()

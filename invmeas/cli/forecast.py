@@ -9,9 +9,10 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from invmeas.cli.folders import refuse_taken
-from invmeas.cli.sources import READING, anchored, given, open_source
-from invmeas.data import Recording, as_records
-from invmeas.data.series import sampling
+from invmeas.cli.sources import READING, absolute_paths, open_source, without_nulls
+from invmeas.data import Recording, Series, as_records
+from invmeas.data.clock import MONTH
+from invmeas.data.series import Array, sampling
 from invmeas.errors import InputError
 from invmeas.model import DOUBTS, Fitted, Forecast, checkpoint, load
 from invmeas.report.canvas import render
@@ -19,8 +20,8 @@ from invmeas.report.tables import write_csv
 from invmeas.report.traces import fan_chart
 
 LONGEST_HORIZON = 10_000
-MONTH = 30.436875  # days, as monthly stamps are read
-UNNAMED = re.compile(r"[xyz]|x\d+")
+SECOND = 1 / 86_400  # in days
+UNNAMED = re.compile(r"[xyz]|x\d+")  # what columns without a name are called
 
 
 @dataclass
@@ -39,8 +40,8 @@ def run(config: DictConfig, folder: Path) -> None:
     request: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Request), config))
     if not 1 <= request.horizon <= LONGEST_HORIZON:
         raise InputError(f"horizon counts 1 to {LONGEST_HORIZON:,} steps, not {request.horizon}")
-    request.checkpoint = anchored(request.checkpoint)
-    request.data["path"] = anchored(request.data["path"])
+    request.checkpoint = absolute_paths(request.checkpoint)
+    request.data["path"] = absolute_paths(request.data["path"])
     model = load(request.checkpoint)
     recording = _history(request, model)
     [history, *_] = as_records(recording).series
@@ -63,37 +64,43 @@ def run(config: DictConfig, folder: Path) -> None:
             for column, name in enumerate(forecast.columns)
         ),
     )
-    recent = history[-max(3 * request.horizon, 30) :]
-    clock = step * np.arange(len(recent)) if recent.times is None else recent.times
-    before = clock - clock[-1] - step  # counted from the first lead
-    if stamps.dtype.kind == "M":
-        before = (before * 86_400e6).astype("timedelta64[us]")
-    order = [
-        recording.columns.index(name) if set(forecast.columns) <= set(recording.columns) else column
-        for column, name in enumerate(forecast.columns)
-    ]
-    figure = fan_chart(forecast, stamps, recent.values[:, order], stamps[0] + before)
-    (folder / "forecast.png").write_bytes(render(figure).png())
+    shown = history[-max(3 * request.horizon, 30) :]
+    (folder / "forecast.png").write_bytes(_chart(forecast, stamps, shown, recording.columns))
     print(*_cautions(model), *recording.notes, sep="\n")
     print(f"Forecast {', '.join(forecast.columns)} from {stamps[0]} to {stamps[-1]}.")
     print(f"Wrote forecast.csv and forecast.png to {folder}")
 
 
+def _chart(forecast: Forecast, stamps: Array, recent: Series, columns: tuple[str, ...]) -> bytes:
+    """The forecast as a PNG, after the `recent` observations of these `columns`."""
+    step, values = forecast.leads[0], recent.values
+    clock = step * np.arange(len(recent)) if recent.times is None else recent.times
+    before = clock - clock[-1] - step  # counted from the first lead
+    if stamps.dtype.kind == "M":
+        before = before * np.timedelta64(1, "D").astype("timedelta64[us]")
+    if set(forecast.columns) <= set(columns):
+        values = values[:, [columns.index(name) for name in forecast.columns]]
+    return render(fan_chart(forecast, stamps, values, stamps[0] + before)).png()
+
+
 def _history(request: Request, model: Fitted) -> Recording:
-    """The recording, read as the fitted one was where that suits it."""
+    """The recent observations, read with the fit's `data` keys if the file has the same layout."""
     contents = checkpoint.read(checkpoint.find(request.checkpoint)[0])
-    fitted, asked = given(contents.get("options", {}).get("data", {})), given(request.data)
+    fitted, asked = (
+        without_nulls(contents.get("options", {}).get("data", {})),
+        without_nulls(request.data),
+    )
     if "path" not in asked:
         if not fitted:
             raise InputError("give the recent observations as data.path=FILE")
         return _last_record(open_source(fitted | asked).recording)
     channels = model.members[0].provenance.channels
-    alike = {key: fitted[key] for key in READING if key in fitted and key != "skip"}
+    inherited = {key: fitted[key] for key in READING if key in fitted and key != "skip"}
     try:
-        return open_source(alike | {"columns": list(channels)} | asked).recording
+        return open_source(inherited | {"columns": list(channels)} | asked).recording
     except InputError:
         # Its layout differs. Columns with other names are other signals, unless they were chosen.
-        recording = open_source({"resample": alike.get("resample")} | asked).recording
+        recording = open_source({"resample": inherited.get("resample")} | asked).recording
         unnamed = any(all(map(UNNAMED.fullmatch, n)) for n in (channels, recording.columns))
         if unnamed or "columns" in asked or set(channels) <= set(recording.columns):
             return recording
@@ -107,14 +114,14 @@ def _last_record(recording: Recording) -> Recording:
     return replace(recording, samples=recording.samples[-1], times=times)
 
 
-def _stamps(forecast: Forecast, recording: Recording) -> np.ndarray:
+def _stamps(forecast: Forecast, recording: Recording) -> Array:
     """The forecast's times. Dates lose their needless digits, and months follow the calendar."""
     stamps, step = forecast.times, forecast.leads[0]
     if stamps.dtype.kind != "M":
         return stamps
     import pandas as pd  # reading the dates has imported it already
 
-    dates = pd.DatetimeIndex(stamps).round("us" if step < 1 / 86_400 else "ms")
+    dates = pd.DatetimeIndex(stamps).round("us" if step < SECOND else "ms")
     if (months := round(step / MONTH)) and abs(step / MONTH - months) < 1e-6:
         last = pd.DatetimeIndex(recording.times).max().tz_localize(None)
         offset = pd.offsets.MonthEnd if last.is_month_end else lambda n: pd.DateOffset(months=n)

@@ -16,6 +16,7 @@ from invmeas.maps.points import whole_number
 from invmeas.report.maps import map_figure
 
 _FEWEST_STEPS = 100  # below this, neither a histogram nor an exponent says anything
+_UNFILLED = 3  # an orbit misses its target if it errs this many times more than independent draws
 
 
 def run(config: DictConfig, folder: Path) -> float:
@@ -76,6 +77,6 @@ def _summary(metrics: dict[str, Any], folder: Path) -> str:
         + (f" (theory: {theory[0]:.6f})" if theory else ""),
         f"Wrote orbit.npy, metrics.json and map.png to {folder}",
     ]
-    if error > 3 * chance:
+    if error > _UNFILLED * chance:
         lines.insert(1, "The orbit does not fill the target: it is periodic, or mixes slowly.")
     return "\n".join(lines)

@@ -20,11 +20,11 @@ SCORES = (
 )
 
 
-def measure(findings: Findings, options: Options, settings: Settings) -> dict[str, Any]:
+def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dict[str, Any]:
     model, data, source = findings.model, findings.observations, findings.source
     verdicts = [m.provenance.verdict for m in model.members if m.provenance.verdict]
     worst, last = max(verdicts, key=lambda verdict: verdict.excess), findings.stages[-1]
-    clocked = not model.undetermined & CLOCK_DOUBTS
+    has_time_scale = not model.undetermined & CLOCK_DOUBTS
     metrics = {
         "verified": model.verified,
         "excess": worst.excess,
@@ -51,9 +51,9 @@ def measure(findings: Findings, options: Options, settings: Settings) -> dict[st
         "period": model.period,
         "frequency_hz": findings.hertz,
         "data_period": dominant_period(data.series) if model.period and data.embedding else None,
-        "diffusion": float(model.diffusion.diagonal().mean()) if clocked else None,
+        "diffusion": float(model.diffusion.diagonal().mean()) if has_time_scale else None,
         "sensor_noise": float(model.sensor_noise.mean()),
-        **_errors(findings),
+        **_errors_against_truth(findings),
         **_holdout(findings),
     }
     return {
@@ -61,10 +61,10 @@ def measure(findings: Findings, options: Options, settings: Settings) -> dict[st
     }
 
 
-def _errors(findings: Findings) -> dict[str, float | None]:
+def _errors_against_truth(findings: Findings) -> dict[str, float | None]:
     """Relative errors against a built-in system's truth: rms over the data, of learned components.
 
-    The rescaled error is that of the best positive multiple, which forgives the clock only.
+    The rescaled error is that of the best positive multiple, which forgives a wrong time scale.
     """
     model, source, data = findings.model, findings.source, findings.observations
     errors = dict.fromkeys(("field_error", "field_error_rescaled", "diffusion_error"))

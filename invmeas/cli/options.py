@@ -9,7 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
-from invmeas.cli.sources import anchored, example_keys, given
+from invmeas.cli.sources import absolute_paths, example_keys, without_nulls
 from invmeas.errors import InputError
 from invmeas.model import load
 from invmeas.training import Settings
@@ -48,12 +48,12 @@ class Options:
         checked: Any = OmegaConf.merge(OmegaConf.structured(Options), config)
         if checked.data.path is not None:
             for key in example_keys(checked.data):
-                if f"data.{key}" in typed_keys():
+                if f"data.{key}" in overridden_keys():
                     raise InputError(f"data.{key} is for a built-in example, not for data.path")
                 checked.data[key] = None
         values: Any = OmegaConf.to_container(checked, resolve=True, throw_on_missing=True)
-        values["data"]["path"] = anchored(values["data"]["path"])
-        return Options(**values | {key: anchored(values[key]) for key in ("init", "resume")})
+        values["data"]["path"] = absolute_paths(values["data"]["path"])
+        return Options(**values | {key: absolute_paths(values[key]) for key in ("init", "resume")})
 
     def flat(self) -> dict[str, Any]:
         """The values by their keys on the command line, with the recipe by its name."""
@@ -66,18 +66,18 @@ class Options:
 
     def settings(self) -> Settings:
         choices = {
-            "velocity": _velocity(given(self.velocity)),
+            "velocity": _velocity(without_nulls(self.velocity)),
             "loss": self.loss["name"],
             "optimizer": self.optimizer["name"],
             "accelerator": self.trainer["accelerator"],
             "init": self.init and load(self.init),
         }
-        alike = ("recipe", "diffusion", "sensor_noise", "known", "period", "mesh", "members")
-        values = {name: getattr(self, name) for name in (*alike, "bootstrap", "seed")}
-        return Settings(**given(choices | values))
+        same_name = ("recipe", "diffusion", "sensor_noise", "known", "period", "mesh", "members")
+        values = {name: getattr(self, name) for name in (*same_name, "bootstrap", "seed")}
+        return Settings(**without_nulls(choices | values))
 
 
-def typed_keys() -> list[str]:
+def overridden_keys() -> list[str]:
     """The keys that the command line sets."""
     return [text.split("=")[0].lstrip("+~") for text in HydraConfig.get().overrides.task]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from invmeas.cli.folders import refuse_taken
-from invmeas.cli.options import Options, typed_keys
+from invmeas.cli.options import Options, overridden_keys
 from invmeas.data import Observations
 from invmeas.errors import InputError
 from invmeas.model import Fitted, checkpoint
@@ -17,13 +17,13 @@ from invmeas.training import Journal
 
 @dataclass
 class Run:
-    """A fit in its folder. `fingerprint` is that of the data that `journal` was made from."""
+    """A fit in its folder."""
 
     options: Options
     folder: Path
-    journal: Journal = field(default_factory=Journal)
-    fingerprint: str | None = None
-    owns_folder: bool = False
+    journal: Journal = field(default_factory=Journal)  # the stages that are finished
+    fingerprint: str | None = None  # of the data that they were fitted to
+    owns_folder: bool = False  # the checkpoint in `folder` is this fit's own
 
     @staticmethod
     def resumed(asked: Options, folder: Path) -> "Run":
@@ -39,7 +39,7 @@ class Run:
         except (KeyError, TypeError) as error:
             raise InputError(f"{file} is damaged: {error}") from None
         before, now = options.flat(), asked.flat()
-        for key in typed_keys():
+        for key in overridden_keys():
             if key.startswith("trainer"):
                 options = replace(options, trainer=asked.trainer)
             elif key == "data.path":
@@ -52,7 +52,7 @@ class Run:
         in_place = file.parent.resolve() == folder.resolve() and file.name == checkpoint.NAME
         return Run(options, folder, Journal(contents["journal"]), fingerprint, in_place)
 
-    def bind(self, observations: Observations) -> None:
+    def check_data(self, observations: Observations) -> None:
         """Remember the data, or make sure that they are those of the interrupted fit."""
         digest = hashlib.sha256()
         for array in (observations.states, observations.times, observations.record):

@@ -19,7 +19,7 @@ READING = (
 
 
 def open_source(data: Mapping[str, Any]) -> Source:
-    options = given(data)
+    options = without_nulls(data)
     path, unit = options.pop("path", None), options.pop("time_unit", None)
     source = _example(options) if path is None else _file(path, options)
     return replace(source, time_unit=source.time_unit or unit)
@@ -30,15 +30,15 @@ def example_keys(data: Mapping[str, Any]) -> list[str]:
     return [key for key in data if key not in (*READING, "path", "time_unit")]
 
 
-def given(values: Mapping[str, Any]) -> dict[str, Any]:
+def without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
     """Without the nulls, so that the callee's own defaults hold."""
     return {key: value for key, value in values.items() if value is not None}
 
 
-def anchored(path: Any) -> Any:
+def absolute_paths(path: Any) -> Any:
     """A path or a list of them, as they can be opened from any other folder."""
     if isinstance(path, list):
-        return [anchored(entry) for entry in path]
+        return [absolute_paths(entry) for entry in path]
     if path is None or "://" in str(path):
         return path
     return to_absolute_path(str(Path(str(path)).expanduser()))

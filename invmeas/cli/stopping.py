@@ -12,7 +12,7 @@ from invmeas.cli.failures import Interrupted
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-class Signals(Callback):
+class StopOnSignal(Callback):
     """The first signal lets the round end, so that the model is whole. A second stops at once."""
 
     def __init__(self) -> None:
