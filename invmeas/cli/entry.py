@@ -1,12 +1,15 @@
 """From the command line to a subcommand. Help needs none of the slow imports."""
 
+import gc
 import os
 import signal
 import sys
 import threading
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from invmeas.cli import failures
@@ -74,7 +77,7 @@ def _job(command: str, config: Any, in_worker: bool) -> float | None:
 
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
-    run = import_module(f"invmeas.cli.{command}").run
+    run = _module_of(command).run
     try:
         return run(config, folder)
     except (Exception, Interrupted) as error:
@@ -84,3 +87,14 @@ def _job(command: str, config: Any, in_worker: bool) -> float | None:
         if isinstance(error, Interrupted) and not in_worker:
             raise  # the signal was meant for the whole sweep
         return float("nan")
+
+
+@cache
+def _module_of(command: str) -> ModuleType:
+    """PyTorch and Lightning make many lasting objects, which the collector need never search."""
+    gc.disable()
+    try:
+        return import_module(f"invmeas.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
