@@ -53,7 +53,7 @@ def explain(error: BaseException, folder: Path | None = None) -> Failure | None:
         case OmegaConfBaseException():
             return Failure(f"{error.full_key}: {str(error).splitlines()[0]}", MISTAKE)
         case OverrideParseException():
-            advice = "a value with blanks or signs needs two pairs of quotes: \"key='a (b)'\""
+            advice = "blanks, signs and accents need two pairs of quotes: \"key='a (b)'\""
             return Failure(f"cannot read {error.override}; {advice}", MISTAKE)
         case HydraException():
             text = str(error) or str(error.__cause__)

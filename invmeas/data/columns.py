@@ -45,7 +45,7 @@ def find_column(frame: pd.DataFrame, wanted: str | int) -> str:
         matches = [name for name in names if spelling(name) == spelling(str(wanted).strip())]
         if len(matches) == 1:
             return matches[0]
-    if isinstance(wanted, int) and -len(names) <= wanted < len(names):
+    if type(wanted) is int and -len(names) <= wanted < len(names):  # False is no position
         return names[wanted]
     raise InputError(f"there is no single column {wanted!r}; the columns are {names}.")
 

@@ -116,9 +116,7 @@ class TestConfigs:
         assert DOUBTS["time_scale"] in result.out
         assert "The time scale is undetermined" in (result.folder / "report.html").read_text()
         assert "Hz" not in result.out
-        assert [result.metrics[key] for key in ("period", "frequency_hz", "diffusion")] == [
-            None
-        ] * 3
+        assert all(result.metrics[key] is None for key in ("period", "frequency_hz", "diffusion"))
 
 
 @pytest.mark.usefixtures("no_pictures")

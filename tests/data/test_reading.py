@@ -290,6 +290,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(write, lines, message, op
         (["t u v", "0 1 5", "1   4", "2 3 6", "3 2 7"], {}, "data row 2 has too few cells"),
         (["t,u", "0,1,5", "1,2,5"], {}, "does not match the 3 cells"),
         (["t,u", "0,1", "1,2"], {"columns": "w"}, r"no single column 'w'.*\['t', 'u'\]"),
+        (["t,u", "0,1", "1,2"], {"time": False}, "no single column False"),
         (["t,u", "0,1", "1,2"], {"where": {"u": 7}}, "no row has u"),
         (["t,u", "0,1", "1,2"], {"resample": "7D"}, "resample='7D'"),
         (["t,u", "0,1", "1,2"], {"resample": 1e-12}, "above the time step"),
