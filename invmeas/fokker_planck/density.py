@@ -1,5 +1,6 @@
 """From a velocity and a diffusion to densities: the solver as it stands alone."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,8 @@ def stationary_density(
 
     The masses sum to one, and are differentiable in the velocity's parameters and the diffusion.
 
-    velocity: from float64 points (n, d) to (n, d). It is read at the cells' faces.
+    velocity: from float64 points (n, d) to (n, d). It is read at the cells' faces. If it returns
+        (members, n, d), they are solved as one batch, for masses (members, *grid.shape).
     diffusion: a number, one for each axis, a matrix, or a function from points to (n, d, d).
     scheme: "upwind", of first order, or "central", of second.
     teleport: the rate of restarts in a random cell, which makes the steady state unique. The
@@ -38,8 +40,8 @@ def stationary_density(
     """
     if source is not None:
         source = _checked_masses(grid, source, "source").detach()
-    mesh, rates = _chain(grid, velocity, diffusion, scheme)
-    return steady_state(mesh, rates, teleport, source).view(grid.shape)
+    mesh, rates = _chain(grid, velocity, diffusion, scheme, batched=True)
+    return steady_state(mesh, rates, teleport, source).view(*rates.shape[:-2], *grid.shape)
 
 
 def generator(grid: Mesh, velocity: Field, diffusion: Any, scheme: str = "upwind") -> Tensor:
@@ -74,24 +76,34 @@ def evolve_density(
     return in_kind(total * torch.stack(list(masses))[order].view(-1, *grid.shape), mass)
 
 
-def _chain(grid: Mesh, velocity: Field, diffusion: Any, scheme: str) -> tuple[Mesh, Tensor]:
-    """The cells of `grid` with the edges that this diffusion needs, and the rates along them."""
-    matrices = diffusion_matrices(grid, diffusion)
-    _check_diffusion(matrices.detach())
-    # Off-diagonal entries that are being learned need their edges even while they are zero.
-    learned = matrices.requires_grad and (callable(diffusion) or diffusion.ndim == 2)
-    mesh = grid.suited_to(matrices.detach(), full=learned or bool(matrices.triu(1).any()))
+def _chain(
+    grid: Mesh, velocity: Field, diffusion: Any, scheme: str, *, batched: bool = False
+) -> tuple[Mesh, Tensor]:
+    """The mesh that suits this diffusion, and the rates along its edges."""
+    mesh = _suited(grid, diffusion)
     field = as_tensor(velocity(mesh.faces), mesh.faces.device)
-    if field.shape != mesh.faces.shape:
+    if field.shape[-2:] != mesh.faces.shape or field.ndim > (3 if batched else 2):
         raise InputError(
             f"velocity must return the shape of its points, {tuple(mesh.faces.shape)}, "
             f"not {tuple(field.shape)}."
         )
     speed = (field * mesh.normals) @ field.new_ones(mesh.dimension)
-    if not speed.detach().sum().isfinite():
-        where = mesh.faces[speed.detach().abs().nan_to_num(torch.inf).argmax()].tolist()
+    if not math.isfinite(speed.detach().sum()):
+        worst = speed.detach().abs().nan_to_num(torch.inf).argmax() % len(mesh.faces)
+        where = mesh.faces[worst].tolist()
         raise InputError(f"velocity is not finite at {where}. Narrow the bounds or mend the field.")
     return mesh, edge_rates(mesh, speed, diffusion, scheme)
+
+
+def _suited(grid: Mesh, diffusion: Any) -> Mesh:
+    """The cells of `grid` with the edges that this diffusion needs, once it is checked."""
+    if isinstance(diffusion, int | float) and 0 <= diffusion < math.inf:
+        return grid
+    matrices = diffusion_matrices(grid, diffusion)
+    _check_diffusion(matrices.detach())
+    # Off-diagonal entries that are being learned need their edges even while they are zero.
+    learned = matrices.requires_grad and (callable(diffusion) or diffusion.ndim == 2)
+    return grid.suited_to(matrices.detach(), full=learned or bool(matrices.triu(1).any()))
 
 
 def _checked_masses(grid: Mesh, values: Any, name: str) -> Tensor:

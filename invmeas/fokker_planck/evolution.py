@@ -22,15 +22,15 @@ MAX_HALVINGS = 20
 
 def evolve(mesh: Mesh, rates: Tensor, mass: Tensor, times: Tensor) -> Iterator[Tensor]:
     """The masses (N,) at each of the rising `times`, from `mass` that sums to one at time zero."""
-    chain = None
+    chain, rate = None, math.nan
     for remaining in times.diff(prepend=times.new_zeros(1)).tolist():
         stride, halvings = remaining, 0
         while remaining > 0:
             stride = min(stride, remaining)
-            rate = STEPS_PER_STRIDE / stride
-            if chain is None or not 0.7 < chain.teleport / rate < 1.4:
+            if chain is None or not 0.7 < rate * stride / STEPS_PER_STRIDE < 1.4:
+                rate = STEPS_PER_STRIDE / stride
                 chain = SteadyState(mesh, rates, rate)
-            advanced = _advance(chain, mass, stride)
+            advanced = _advance(chain, rate, mass, stride)
             if advanced is not None:
                 mass, remaining, stride, halvings = advanced, remaining - stride, 1.1 * stride, 0
             elif halvings < MAX_HALVINGS:
@@ -40,10 +40,10 @@ def evolve(mesh: Mesh, rates: Tensor, mass: Tensor, times: Tensor) -> Iterator[T
         yield mass
 
 
-def _advance(chain: SteadyState, mass: Tensor, duration: float) -> Tensor | None:
-    """The masses after `duration`, or None if that is too long to cover at once."""
+def _advance(chain: SteadyState, rate: float, mass: Tensor, duration: float) -> Tensor | None:
+    """The masses after `duration`, or None if that is too long for a `chain` of this `rate`."""
     # The Krylov vectors sum to zero, so that the total is exact and no mode lasts for ever.
-    drift = chain.teleport * chain.displacement(mass) + chain.mass - mass
+    drift = rate * chain.displacement(mass) + chain.mass - mass
     size = drift.norm().item()
     if size == 0:
         return mass
@@ -51,13 +51,13 @@ def _advance(chain: SteadyState, mass: Tensor, duration: float) -> Tensor | None
     projection = mass.new_zeros(MAX_VECTORS + 1, MAX_VECTORS)
     basis[0], previous = drift / size, mass + math.inf
     for count in range(1, MAX_VECTORS + 1):
-        vector = chain.teleport * chain.displacement(basis[count - 1])
+        vector = rate * chain.displacement(basis[count - 1])
         for _ in range(2):  # a second pass restores the orthogonality that rounding took
             overlaps = basis[:count] @ vector
             vector -= overlaps @ basis[:count]
             projection[:count, count - 1] += overlaps
         projection[count, count - 1] = length = vector.norm()
-        change = _integral(projection[:count, :count], chain.teleport * duration)
+        change = _integral(projection[:count, :count], rate * duration)
         estimate = mass + size * change @ basis[:count]
         if (estimate - previous).abs().sum() < TOLERANCE or length < 1e-14:
             positive = estimate.clamp_min(0)

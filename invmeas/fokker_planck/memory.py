@@ -10,10 +10,17 @@ CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 OBLIQUE_FACTOR = 1.9  # for edges that do not keep to the axes
 
 
-def require_memory(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> None:
+def require_memory(
+    shape: tuple[int, ...], dimension: int, *, oblique: bool, members: int = 1
+) -> None:
     """Check a box of `shape`, or `shape = (cells,)` that fill a cube in `dimension` dimensions."""
     available = _available_bytes()
     needed = _solve_bytes(shape, dimension, oblique=oblique)
+    if needed <= available < members * needed:
+        raise InputError(
+            f"A solve for {members} members needs about {members * needed / 1e9:,.0f} GB, and "
+            f"there are {available / 1e9:.0f} GB. Solve at most {available // needed:.0f} at once."
+        )
     fitting = shape
     while _solve_bytes(fitting, dimension, oblique=oblique) > available:
         fitting = tuple(max(1, n * 97 // 100) for n in fitting)

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from invmeas.arrays import as_tensor
 from invmeas.errors import InputError
+from invmeas.fokker_planck.memory import require_memory
 from invmeas.linalg import Plan
 
 Value = TypeVar("Value")
@@ -30,7 +31,8 @@ class Mesh(ABC):
     edges: (2, E) the two cells of each edge. An edge from a cell to itself is an exit: what
         crosses it leaves the mesh and returns spread evenly over all cells.
     faces, normals, areas: (E, d), (E, d) and (E,). Mass is carried across an edge at the speed
-        `(velocity(faces) * normals).sum(-1)`. An edge that only diffuses has a zero normal.
+        `(velocity(faces) * normals).sum(-1)`. Edges that only diffuse come last, and have zero
+        normals.
     """
 
     shape: tuple[int, ...]
@@ -85,6 +87,20 @@ class Mesh(ABC):
             )
         return counts / counts.sum()
 
+    def gain(self, fluxes: Iterable[Tensor], columns: int) -> Tensor:
+        """What each cell gains, (N, columns), from net `fluxes` across the edges.
+
+        They come in runs (n, columns) from the first edge on. Edges after the last run carry none.
+        """
+        left, right = self.edges
+        right = right.index_fill(0, self.exits, self.size)  # one more row takes the exits
+        gain, start = self.volumes.new_zeros(self.size + 1, columns), 0
+        for flux in fluxes:
+            run = slice(start, start + len(flux))
+            gain.index_add_(0, left[run], flux, alpha=-1).index_add_(0, right[run], flux)
+            start = run.stop
+        return gain[:-1]
+
     def to(self, device: torch.device | str) -> Self:
         """This mesh on `device`."""
         if self.centres.to(device) is self.centres:
@@ -108,9 +124,27 @@ class Mesh(ABC):
         return apertures
 
     @cached
-    def plan(self) -> Plan:
-        """The symbolic factorization, which every solve on this mesh shares."""
-        return Plan(self.edges, self._positions())
+    def carriers(self) -> Tensor:
+        """(2, E) the apertures, halved and signed to turn a face's speed into each hop's drift."""
+        return self.apertures * self.apertures.new_tensor([[0.5], [-0.5]])
+
+    @cached
+    def unit_rates(self) -> Tensor:
+        """(2, E) the rates of hopping under a diffusion of one in all directions."""
+        return self.apertures * self.conductances(torch.eye(self.dimension).to(self.areas))
+
+    def plan(self, members: int = 1) -> Plan:
+        """The symbolic factorization, which all solves for so many members on this mesh share."""
+        if (plan := self._plans.get(members)) is None:
+            if members > 1:
+                oblique = bool((self.normals.abs().amax(1) < 1).any())
+                require_memory(self.shape, self.dimension, oblique=oblique, members=members)
+            plan = self._plans[members] = Plan(self.edges, self._positions(), members)
+        return plan
+
+    @cached
+    def _plans(self) -> dict[int, Plan]:
+        return {}
 
     def _copy(self) -> Self:
         """A shallow copy, less what was cached."""

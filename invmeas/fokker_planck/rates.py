@@ -11,31 +11,31 @@ from invmeas.errors import InputError
 from invmeas.fokker_planck.mesh import Mesh
 
 
-def _upwind(speed: Tensor, conductance: Tensor) -> Tensor:
-    """max(u, 0) + D/h. First order, as it adds |u| h/2 to the diffusion."""
-    return (speed.abs() + speed) / 2 + conductance
+def _upwind(drift: Tensor, diffusive: Tensor) -> Tensor:
+    """max(u, 0)/h + D/h^2. First order, as it adds |u| h/2 to the diffusion."""
+    return drift.abs().add_(drift).add_(diffusive)
 
 
-def _central(speed: Tensor, conductance: Tensor) -> Tensor:
-    """u/2 + ((D/h)^4 + (u/2)^4)^(1/4), which is never negative.
+def _central(drift: Tensor, diffusive: Tensor) -> Tensor:
+    """u/2h + ((D/h^2)^4 + (u/2h)^4)^(1/4), which is never negative.
 
     It is the second-order central flux where diffusion dominates a cell, and blends smoothly into
     upwind where the flow does.
     """
-    drift = speed / 2
     # Scaling keeps the fourth powers in range, and the root away from its kink at zero.
-    scale = torch.maximum(conductance, drift.abs()).detach()
+    scale = torch.maximum(diffusive, drift.abs()).detach()
     still = scale == 0
     unit = scale + still
-    powers = (conductance / unit).square().square() + (drift / unit).square().square() + still
-    return drift + torch.where(still, conductance, scale * powers.sqrt().sqrt())
+    powers = (diffusive / unit).square().square() + (drift / unit).square().square() + still
+    return drift + torch.where(still, diffusive, scale * powers.sqrt().sqrt())
 
 
+#: Each gives a hop's rate from its `drift` u/2h and its `diffusive` rate D/h^2.
 SCHEMES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"upwind": _upwind, "central": _central}
 
 
 def edge_rates(mesh: Mesh, speed: Tensor, diffusion: Any, scheme: str) -> Tensor:
-    """The rates (2, E) forth and back along each edge, for the `speed` (E,) across its face.
+    """The rates (..., 2, E) forth and back along each edge, for the `speed` (..., E) across it.
 
     `diffusion` is a scalar, a vector (d,), a matrix (d, d), or a function from points (n, d) to
     matrices (n, d, d). A hop uses the matrix of the cell it leaves, which gives Ito's
@@ -43,10 +43,15 @@ def edge_rates(mesh: Mesh, speed: Tensor, diffusion: Any, scheme: str) -> Tensor
     """
     if scheme not in SCHEMES:
         raise InputError(f"Unknown scheme {scheme!r}. Choose one of {', '.join(SCHEMES)}.")
+    return SCHEMES[scheme](speed.unsqueeze(-2) * mesh.carriers, _diffusive_rates(mesh, diffusion))
+
+
+def _diffusive_rates(mesh: Mesh, diffusion: Any) -> Tensor:
+    if isinstance(diffusion, int | float):
+        return diffusion * mesh.unit_rates
     matrices = diffusion_matrices(mesh, diffusion)
     conductance = mesh.conductances(matrices[mesh.edges] if callable(diffusion) else matrices[0])
-    conductance = conductance.where(conductance >= 0, 0)
-    return mesh.apertures * SCHEMES[scheme](torch.stack([speed, -speed]), conductance)
+    return mesh.apertures * conductance.where(conductance >= 0, 0)
 
 
 def diffusion_matrices(mesh: Mesh, diffusion: Any) -> Tensor:

@@ -30,12 +30,17 @@ class Level:
         return np.bincount(self.pivots[0], None, parts), np.bincount(self.boundary[0], None, parts)
 
 
-def dissect(nodes: Indices, edges: Indices, positions: NDArray[np.float64]) -> list[Level]:
-    """The levels from the root down, for some `nodes`, in order, of those at `positions` (n, d)."""
+def dissect(
+    nodes: Indices, edges: Indices, positions: NDArray[np.float64], parts: Indices
+) -> list[Level]:
+    """The levels from the roots down, for some `nodes`, in order, of those at `positions` (n, d).
+
+    Each node starts in one of the unconnected `parts`.
+    """
     size = len(positions)
     heights = _directions(positions.shape[1]) @ positions[nodes].T
     edges = np.searchsorted(nodes, _sorted_pairs(edges[0], edges[1], size))
-    parts, parents = np.zeros(len(nodes), np.int64), np.zeros(1, np.int64)
+    parents = np.unique(parts)
     contacts = np.zeros((2, 0), np.int64)  # (place in `nodes`, pivot of a shallower level)
     levels = []
     while len(nodes):
@@ -76,12 +81,11 @@ def _merged(levels: list[Level]) -> list[Level]:
 
 
 def _nanoseconds(level: Level) -> float:
-    """A rough cost of eliminating a level on a CPU."""
+    """A rough cost of eliminating a level on a CPU, fitted to timings of many shapes."""
     pivots, boundary = level.counts()
-    width = pivots + boundary
-    calls, copies, scatter = 1e5, 0.3 * width**2, 1.5 * boundary**2
-    products, inverse = (width**3 - boundary**3) / 75, 4 * pivots * pivots.clip(max=100)
-    return calls + (copies + scatter + products + inverse).sum()
+    calls, inverse, couplings = 9e4, 8 * pivots**2, 3.3 * pivots * boundary
+    scatter, products = 1.3 * boundary**2, pivots * boundary * (pivots + boundary) / 54
+    return calls + (inverse + couplings + scatter + products).sum()
 
 
 def _directions(dimension: int) -> NDArray[np.float64]:

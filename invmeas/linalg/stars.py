@@ -10,38 +10,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invmeas.linalg.dissection import Indices, ranks
+from invmeas.linalg.links import Links
 
 
 @dataclass(frozen=True)
 class Stars:
     """Stars padded to k tips, the ground among them.
 
-    centres: (stars,) and tips: (stars, k) their nodes. Padding names the node after the ground.
-    links: (2, stars, k) the link out to each tip and the link back. Padding names the last link.
+    centres: (stars,) and tips: (k, stars) their nodes. Padding names the ground.
+    links: (2, k, stars) the link out to each tip and the link back. Padding names the spare.
     """
 
     centres: Indices
     tips: Indices
     links: Indices
 
+    def __getitem__(self, chosen: Indices | slice) -> "Stars":
+        return Stars(self.centres[chosen], self.tips[:, chosen], self.links[..., chosen])
+
     def shortcuts(self) -> Indices:
-        """The pairs (2, stars * k * k) of tips, in the order of an outer product."""
-        return np.reshape(np.broadcast_arrays(self.tips[:, :, None], self.tips[:, None]), (2, -1))
+        """The pairs (2, pairs) of tips that share a star."""
+        return self.tips[np.stack(np.triu_indices(len(self.tips), 1))].reshape(2, -1)
 
 
-def find_stars(pairs: Indices, positions: NDArray[np.float64]) -> Stars:
-    """`pairs` (2, 2m + 1) are the ends of m links, of their reverses, and of a spare link."""
+def find_stars(links: Links, positions: NDArray[np.float64]) -> Stars:
+    """Stars with no more tips than a lattice's, among nodes at `positions` (n, d)."""
     size, dimension = positions.shape
-    half = pairs.shape[1] // 2
-    origins, ends = pairs
-    degrees = np.bincount(origins[origins != ends], minlength=size + 2)
-    chosen = np.r_[positions.round().sum(1) % 2 == 1, False, False] & (degrees <= 2 * dimension + 1)
+    origins, ends = links.ends
+    degrees = np.bincount(origins[origins != ends], minlength=size + 1)
+    chosen = np.r_[positions.round().sum(1) % 2 == 1, False] & (degrees <= 2 * dimension + 1)
     chosen[origins[chosen[ends] & (origins > ends)]] = False  # the later of two neighbours
-    chosen[0] = False  # some node must remain
+    chosen &= degrees > 1  # a star needs a tip besides the ground, in whose front it is assembled
     centres = np.flatnonzero(chosen)
     outward = np.flatnonzero(chosen[origins] & (origins != ends))
     outward = outward[np.argsort(origins[outward], kind="stable")]
-    links = np.full((2, len(centres), degrees[centres].max(initial=1)), 2 * half)
+    spokes = np.full((2, degrees[centres].max(initial=1), len(centres)), links.spare)
     stars = np.repeat(np.arange(len(centres)), degrees[centres])
-    links[:, stars, ranks(degrees[centres])] = outward, (outward + half) % (2 * half)
-    return Stars(centres, ends[links[0]], links)
+    spokes[:, ranks(degrees[centres]), stars] = outward, links.reverse[outward]
+    return Stars(centres, ends[spokes[0]], spokes)

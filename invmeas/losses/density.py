@@ -1,18 +1,20 @@
 """The distance between the data's occupation measure and the model's steady state on a mesh."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import max_pool3d
+from torch.nn.functional import max_pool3d, pad
 
 from invmeas.errors import InputError
-from invmeas.fokker_planck import Grid, Mesh, SteadyState, Voronoi, edge_rates, steady_state
+from invmeas.fokker_planck import Grid, Mesh, SteadyState, Voronoi, edge_rates
 from invmeas.losses.distances import DISTANCES
 from invmeas.losses.evidence import Evidence
 from invmeas.losses.objective import Objective, gram
 from invmeas.velocity import Dynamics
 
 MESHES = ("box", "voronoi")
+RUN_ENTRIES = 500_000  # of a Jacobian at once: more would not stay in the processor's cache
 
 
 class Density(Objective):
@@ -42,10 +44,13 @@ class Density(Objective):
         self.gauss_newton = self.distance.gauss_newton
         count = cells[evidence.dimension - 1]
         self.mesh = _mesh(mesh, dynamics, evidence, count)
+        carrying = self.mesh.normals.any(1)  # the other edges only diffuse
+        self._faces, self._normals = self.mesh.faces[carrying], self.mesh.normals[carrying]
         self.blur = smoothing * self.mesh.bounds.diff()[:, 0] / count
         histogram = self.mesh.histogram(evidence.states, evidence.weights)
         self.target = self.mesh.blur(histogram, self.blur) if smoothing else histogram
         self.weight = min(trust, len(evidence.states))
+        self._last: SteadyState | None = None
         if self.gauss_newton:
             # The distances differ in scale. This makes each as curved as Kullback-Leibler's.
             metric = self.distance.curvature(self.target, self.target, self.mesh)
@@ -61,29 +66,43 @@ class Density(Objective):
     def mass(self) -> Tensor:
         """The model's steady state, as the sensor and the smoothing would show it."""
         rates = self._rates(self._speed())
-        return self._seen(steady_state(self.mesh, rates, self._teleport()))
+        return self._seen(self._steady(rates).differentiable(rates))
 
     def curvature(self) -> Tensor:
         dynamics, mesh, speed = self.dynamics, self.mesh, self._speed()
         rates = self._rates(speed)
-        state = SteadyState(mesh, rates, self._teleport())
+        state = self._steady(rates)
         nudge = 1e-6 * float(dynamics.rate)
         by_speed = state.flux(self._rates(speed + nudge) - rates) / nudge
-        normals = (by_speed[:, None] * mesh.normals)[:, None, None]
-        by_drift = dynamics.pullback(mesh.faces[:, None], normals)[:, 0]
-        by_noise = dynamics.noise_slopes(lambda: state.flux(self._rates(speed)))
-        slopes = self._seen(state.response(dynamics.join(by_drift, by_noise)))
+        by_drift = mesh.gain(self._flux_slopes(by_speed), dynamics.drift_size)
+        noise_slopes = dynamics.noise_slopes(lambda: state.flux(self._rates(speed)))
+        by_noise = mesh.gain([noise_slopes], noise_slopes.shape[1])
+        slopes = self._seen(state.displacement(dynamics.join(by_drift, by_noise)))
         metric = self.distance.curvature(self._seen(state.mass), self.target, mesh)
         return self.weight * gram(metric.sqrt()[:, None] * slopes)
 
+    def _flux_slopes(self, by_speed: Tensor) -> Iterator[Tensor]:
+        """The fluxes' derivatives by the drift's parameters, for one run of edges at a time."""
+        normals = by_speed[: len(self._faces), None] * self._normals
+        run = 1 + RUN_ENTRIES // self.dynamics.drift_size
+        for faces, part in zip(self._faces.split(run), normals.split(run), strict=True):
+            yield self.dynamics.pullback(faces[:, None], part[:, None, None])[:, 0]
+
     def _speed(self) -> Tensor:
-        return (self.dynamics.drift(self.mesh.faces) * self.mesh.normals).sum(1)
+        speed = (self.dynamics.drift(self._faces) * self._normals).sum(1)
+        return pad(speed, (0, len(self.mesh.faces) - len(speed)))
 
     def _rates(self, speed: Tensor) -> Tensor:
         return edge_rates(self.mesh, speed, diffusion_on(self.dynamics), self.scheme)
 
-    def _teleport(self) -> float:
-        return self.teleport * float(self.dynamics.rate.detach().nan_to_num(1).clamp(1e-150, 1e150))
+    def _steady(self, rates: Tensor) -> SteadyState:
+        """A step asks for the value, the gradient and the curvature at one point: solve it once."""
+        pace = float(self.dynamics.rate.detach().nan_to_num(1).clamp(1e-150, 1e150))
+        teleport = self.teleport * pace
+        if self._last is None or not self._last.solves(rates, teleport):
+            self._last = None  # first, so that its memory serves the next
+            self._last = SteadyState(self.mesh, rates, teleport)
+        return self._last
 
     def _seen(self, mass: Tensor) -> Tensor:
         width = (self.blur.square() + self.dynamics.sensor().detach()).sqrt()

@@ -74,6 +74,8 @@ def test_a_mesh_too_large_is_refused_with_a_shape_that_fits(monkeypatch):
     assert Grid([(0, 1)] * 3, ast.literal_eval(offer)).size > 1000
     with pytest.raises(InputError, match="GB"):
         Voronoi.from_samples(SAMPLES, 10**7)
+    with pytest.raises(InputError, match=r"at most \d+ at once"):
+        BOX.plan(members=10**6)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -94,7 +96,7 @@ def test_response_and_adjoint_match_differences_at_the_default_teleport(mesh, fi
     noise = torch.tensor(np.random.default_rng(0).normal(size=(*rates.shape, 3)))
     changes = rates.detach()[..., None] * noise
     state = SteadyState(mesh, rates)
-    response = state.response(state.flux(changes))
+    response = state.displacement(mesh.gain(state.flux(changes).split(1000), 3))
     for column, change in zip(response.T, changes.unbind(2), strict=True):
         below, above = (steady_state(mesh, rates + step * change) for step in (-1e-4, 1e-4))
         assert (column - (above - below) / 2e-4).norm() < 1e-6 * column.norm()
@@ -148,6 +150,38 @@ def test_a_mesh_first_used_in_inference_mode_still_gives_gradients():
     assert diffusion.grad.trace() < 0
 
 
+def test_a_used_mesh_can_be_pickled():
+    grid = Grid(PLANE, (30, 30))
+    expected = stationary_density(grid, swirl, 0.1)
+    assert torch.equal(stationary_density(pickle.loads(pickle.dumps(grid)), swirl, 0.1), expected)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    "mesh", [Grid([(-2, 2)], (1,)), Grid(PLANE, (30, 41)), disc((20, 20)), scattered(100)]
+)
+def test_members_in_a_batch_agree_with_separate_solves(mesh, restart):
+    # Their paces differ so widely that a teleport or a check shared among them would show.
+    paces = torch.tensor([1e-2, 1.0, 1e9], dtype=torch.float64, requires_grad=True)
+    options = {"teleport": 0.1, "source": mesh.centres[:, 0].exp()} if restart else {}
+
+    def solve(pace):
+        return stationary_density(mesh, lambda x: pace * swirl(x), 0.05, **options)
+
+    def slopes(masses):
+        return torch.autograd.grad((masses.flatten(1) @ mesh.centres[:, 0] ** 2).sum(), paces)[0]
+
+    batch, separate = solve(paces[:, None, None]), torch.stack([solve(pace) for pace in paces])
+    assert batch.shape == (3, *mesh.shape)
+    torch.testing.assert_close(batch, separate, rtol=1e-8, atol=1e-300)
+    torch.testing.assert_close(slopes(batch), slopes(separate), rtol=1e-6, atol=1e-12)
+
+
+def test_only_the_stationary_density_takes_a_batch():
+    with pytest.raises(InputError, match="shape"):
+        generator(Grid(PLANE, (8, 8)), lambda x: x.expand(3, -1, -1), 1.0)
+
+
 def test_a_trimmed_edge_traps_no_mass():
     grid = Grid(PLANE, (50, 60))
     whole = stationary_density(grid, van_der_pol, 0.01)
@@ -171,6 +205,7 @@ def test_a_trimmed_edge_traps_no_mass():
         ({"diffusion": lambda x: x}, "must return shape"),
         ({"velocity": lambda x: x[:, 0]}, "shape"),
         ({"velocity": torch.log}, "not finite"),
+        ({"velocity": lambda x: torch.stack([x, x.log()])}, "not finite"),
         ({"grid": scattered(20), "diffusion": [1, 2]}, "equal in all directions"),
     ],
 )
