@@ -84,7 +84,7 @@ def _nanoseconds(level: Level) -> float:
     """A rough cost of eliminating a level on a CPU, fitted to timings of many shapes."""
     pivots, boundary = level.counts()
     calls, inverse, couplings = 9e4, 8 * pivots**2, 3.3 * pivots * boundary
-    scatter, products = 1.3 * boundary**2, pivots * boundary * (pivots + boundary) / 54
+    scatter, products = 1.3 * boundary**2, ((pivots + boundary) ** 3 - boundary**3) / 160
     return calls + (inverse + couplings + scatter + products).sum()
 
 

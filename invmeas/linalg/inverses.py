@@ -19,6 +19,9 @@ PANEL = 96
 # The library's inverse does subtract. It loses as many digits as this bound on how often a walk
 # returns to a pivot before it leaves the block.
 MAX_RETURNS = 1e6
+# The library has fast kernels up to this size. Above it, it takes a batch one matrix at a time and
+# shares each among the cores, which costs more than it gains.
+SMALL = 16
 LONG_WALK = 1e9  # in hops: enough to find a trap, and too few for rounding to matter
 
 
@@ -93,13 +96,12 @@ def invert(weights: Tensor, drain: Tensor) -> Inverse:
     diagonal = weights.diagonal(0, 1, 2).zero_()
     outflow = weights.sum(2).add_(drain.squeeze(2))
     diagonal.sub_(outflow)
-    negated = weights.mT  # -M^T is dominant by columns, so the library exchanges no rows
-    inverse = torch.linalg.inv_ex(negated).inverse.mT
+    inverse = _plain_inverse(weights)  # of -M
     returns = inverse.diagonal(0, 1, 2) * outflow
     if returns.abs_().max().item() < MAX_RETURNS:
-        return Explicit(torch.abs(inverse, out=negated))
+        return Explicit(torch.abs(inverse, out=weights.mT))
     diagonal.sub_(outflow / LONG_WALK)
-    visits = torch.linalg.solve_ex(negated, -torch.ones_like(outflow)).result * outflow
+    visits = torch.linalg.solve_ex(weights.mT, -torch.ones_like(outflow)).result * outflow
     if not visits.sum().isfinite():
         raise SolveError("A sparse factorization overflowed.")
     diagonal.zero_()
@@ -133,3 +135,18 @@ def _invert_by_halves(weights: Tensor, drain: Tensor) -> Halves:
     tail = torch.baddbmm(tail, inward, first.solve(head.clone(), torch.empty_like(head)))
     second = invert(weights[:, half:, half:].baddbmm_(inward, exits), tail)
     return Halves(first, second, exits, inward)
+
+
+def _plain_inverse(matrices: Tensor) -> Tensor:
+    """With subtraction on the diagonal. Many blocks that are nearly small go by quarters."""
+    count, size, _ = matrices.shape
+    if count < SMALL or not SMALL < size <= 2 * SMALL:
+        # The transpose is dominant by columns, so the library exchanges no rows.
+        return torch.linalg.inv_ex(matrices.mT).inverse.mT
+    (head, above), (below, tail) = (rows.chunk(2, 2) for rows in matrices.chunk(2, 1))
+    first = _plain_inverse(head)
+    right, left = torch.bmm(first, above).neg_(), torch.bmm(below, first).neg_()
+    second = _plain_inverse(torch.baddbmm(tail, below, right))
+    corner = torch.bmm(right, second)
+    top = torch.cat([first.baddbmm(corner, left), corner], 2)
+    return torch.cat([top, torch.cat([torch.bmm(second, left), second], 2)], 1)

@@ -4,8 +4,10 @@ The stars' centres are eliminated first, and then the levels of a nested dissect
 up. A node's *slot* is its turn in that order, with padding counted and the ground last.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -43,69 +45,73 @@ class Plan:
     """How to eliminate `copies` of a graph with `edges` (2, e) and nodes at `positions` (n, d).
 
     The positions only guide the cuts. They serve best in units of the spacing between nodes.
+
+    origins, ends: the nodes of each hop, forth along all edges and then back, copy after copy.
+    slots: that of each node, out of `slot_count`.
+    star_links, star_tips: as in `Stars`, in the order of elimination. The tips are flat slots.
     """
 
     def __init__(self, edges: Tensor, positions: Tensor, copies: int = 1) -> None:
-        self._tensor = partial(torch.as_tensor, device=edges.device)
         self.copies, self.size = copies, copies * len(positions)
         links = Links.of(edges.cpu().numpy(), len(positions), copies)
-        self.origins, self.ends = self._tensor(links.ends[:, : copies * edges.numel()].copy())
-        points = np.tile(positions.cpu().numpy(), (copies, 1))
+        order = _Order(links, np.tile(positions.cpu().numpy(), (copies, 1)), copies)
+        tensor = partial(_as_tensor, device=edges.device)
+        self.origins, self.ends = tensor(links.ends[:, : copies * edges.numel()])
+        self.slots, self.slot_count = tensor(order.slots[:-1]), order.slot_count
+        self.star_links = tensor(order.stars.links)
+        self.star_tips = tensor(order.slots[order.stars.tips].ravel())
+        self.stages = list(_stages(order, links, edges.device))
+
+
+class _Order:
+    """The `stars` and the levels' `layouts` in the order of elimination, and the nodes' `slots`."""
+
+    def __init__(self, links: Links, points: NDArray[np.float64], copies: int) -> None:
         stars = find_stars(links, points)
         levels = _levels(links, stars, points, copies)
-        layouts, self.slot_count = _layouts(levels, links.ground, len(stars.centres))
-
-        slots = np.full(links.ground + 1, self.slot_count - 1)
-        homes = np.full((2, links.ground + 1), -1)  # the level and the part that eliminate a node
-        for index, layout in enumerate(layouts):
+        self.layouts, self.slot_count = _layouts(levels, links.ground, len(stars.centres))
+        self.slots = np.full(links.ground + 1, self.slot_count - 1)
+        self._fronts = np.full((2, links.ground + 1), -1)
+        for index, layout in enumerate(self.layouts):
             parts, nodes = layout.level.pivots
-            slots[nodes], homes[0, nodes], homes[1, nodes] = layout.pivot_slots, index, parts
+            self.slots[nodes] = layout.pivot_slots
+            self._fronts[0, nodes], self._fronts[1, nodes] = index, parts
+        self.stars = stars[np.lexsort(self.first_front(stars.tips)[::-1])]
+        self.slots[self.stars.centres] = np.arange(len(stars.centres))
 
-        # A link or a star is added to the front that first eliminates one of its nodes.
-        def home(nodes: Indices) -> Indices:
-            return homes[:, np.take_along_axis(nodes, slots[nodes].argmin(0)[None], 0)[0]]
+    def first_front(self, nodes: Indices) -> Indices:
+        """The level and the part (2, n) that first eliminate any of a column of `nodes` (k, n).
 
-        stars = stars[np.lexsort(home(stars.tips)[::-1])]
-        slots[stars.centres] = np.arange(len(stars.centres))
-        self.slots, self.star_tips = (
-            self._tensor(slots[:-1]),
-            self._tensor(slots[stars.tips].ravel()),
-        )
-        self.star_links = self._tensor(stars.links).contiguous()
+        That front takes the weights among them. The level is -1 where a star comes first.
+        """
+        first = np.take_along_axis(nodes, self.slots[nodes].argmin(0)[None], 0)[0]
+        return self._fronts[:, first]
 
-        (link_levels, link_parts), (star_levels, star_parts) = home(links.ends), home(stars.tips)
-        self.stages = []
-        for index, (layout, above) in enumerate(
-            zip(layouts, [*layouts[1:], layouts[-1]], strict=True)
-        ):
-            chosen = np.flatnonzero(link_levels == index)
-            own = slice(*np.searchsorted(star_levels, [index, index + 1]).tolist())
-            self.stages.append(
-                Stage(
-                    layout.tops,
-                    layout.bottoms,
-                    *self._link_places(layout, links, chosen, link_parts[chosen]),
-                    own,
-                    *self._star_places(layout, stars[own], star_parts[own]),
-                    layout.batches(above, slots, edges.device),
-                )
-            )
 
-    def _link_places(
-        self, layout: Layout, links: Links, chosen: Indices, parts: Indices
-    ) -> tuple[Tensor, Tensor]:
-        rows, columns = layout.locate(parts, links.ends[:, chosen])
+def _stages(order: _Order, links: Links, device: torch.device) -> Iterator[Stage]:
+    tensor = partial(_as_tensor, device=device)
+    link_levels, link_parts = order.first_front(links.ends)
+    star_levels, star_parts = order.first_front(order.stars.tips)
+    for index, (layout, above) in enumerate(pairwise([*order.layouts, order.layouts[-1]])):
+        entering = np.flatnonzero(link_levels == index)
+        rows, columns = layout.locate(link_parts[entering], links.ends[:, entering])
         drains = layout.padding_drains()  # these weigh one, so that padding has an inverse
-        weighed = np.r_[chosen, np.full(len(drains), links.unit)]
-        return self._tensor(weighed), self._tensor(np.r_[rows[1] + columns[0], drains])
+        link_places = np.r_[rows[1] + columns[0], drains]
 
-    def _star_places(
-        self, layout: Layout, stars: Stars, parts: Indices
-    ) -> tuple[Lanes, list[Tensor]]:
-        lanes = Lanes.apart(parts, self.slots.device)
-        rows, columns = layout.locate(parts, stars.tips)
-        places = self._tensor((rows - lanes.numbers())[:, None] + columns).movedim(-1, 0)
-        return lanes, [run.movedim(1, -1).contiguous() for run in lanes.deal(places)]
+        stars = slice(*np.searchsorted(star_levels, [index, index + 1]).tolist())
+        lanes = Lanes.apart(star_parts[stars], device)
+        rows, columns = layout.locate(star_parts[stars], order.stars.tips[:, stars])
+        star_places = tensor((rows - lanes.numbers())[:, None] + columns).movedim(-1, 0)
+        yield Stage(
+            tops=layout.tops,
+            bottoms=layout.bottoms,
+            links=tensor(np.r_[entering, np.full(len(drains), links.unit)]),
+            link_places=tensor(link_places),
+            stars=stars,
+            star_lanes=lanes,
+            star_places=[run.movedim(1, -1).contiguous() for run in lanes.deal(star_places)],
+            batches=layout.batches(above, order.slots, device),
+        )
 
 
 def _levels(links: Links, stars: Stars, points: NDArray[np.float64], copies: int) -> list[Level]:
@@ -131,3 +137,7 @@ def _layouts(levels: list[Level], ground: int, slot: int) -> tuple[list[Layout],
         layouts.append(Layout(level, padding, ground, top, margin + index % 2 * room, slot))
         top, slot = layouts[-1].tops.stop, slot + int(padding.p.sum())
     return layouts, slot + 1
+
+
+def _as_tensor(indices: Indices, device: torch.device) -> Tensor:
+    return torch.as_tensor(np.ascontiguousarray(indices), device=device)
