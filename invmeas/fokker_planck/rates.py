@@ -48,7 +48,7 @@ def edge_rates(mesh: Mesh, speed: Tensor, diffusion: Any, scheme: str) -> Tensor
 
 def _diffusive_rates(mesh: Mesh, diffusion: Any) -> Tensor:
     if isinstance(diffusion, int | float):
-        return diffusion * mesh.unit_rates
+        return mesh.unit_rates * diffusion
     matrices = diffusion_matrices(mesh, diffusion)
     conductance = mesh.conductances(matrices[mesh.edges] if callable(diffusion) else matrices[0])
     return mesh.apertures * conductance.where(conductance >= 0, 0)

@@ -47,7 +47,8 @@ class Plan:
     The positions only guide the cuts. They serve best in units of the spacing between nodes.
 
     origins, ends: the nodes of each hop, forth along all edges and then back, copy after copy.
-    slots: that of each node, out of `slot_count`.
+    slots, occupants: the slot of each node, and the node in each slot. Nothing depends on the
+        values in padding or in the ground's slot, so node 0 stands in for those.
     star_links, star_tips: as in `Stars`, in the order of elimination. The tips are flat slots.
     """
 
@@ -57,7 +58,7 @@ class Plan:
         order = _Order(links, np.tile(positions.cpu().numpy(), (copies, 1)), copies)
         tensor = partial(_as_tensor, device=edges.device)
         self.origins, self.ends = tensor(links.ends[:, : copies * edges.numel()])
-        self.slots, self.slot_count = tensor(order.slots[:-1]), order.slot_count
+        self.slots, self.occupants = tensor(order.slots[:-1]), tensor(order.occupants)
         self.star_links = tensor(order.stars.links)
         self.star_tips = tensor(order.slots[order.stars.tips].ravel())
         self.stages = list(_stages(order, links, edges.device))
@@ -69,8 +70,8 @@ class _Order:
     def __init__(self, links: Links, points: NDArray[np.float64], copies: int) -> None:
         stars = find_stars(links, points)
         levels = _levels(links, stars, points, copies)
-        self.layouts, self.slot_count = _layouts(levels, links.ground, len(stars.centres))
-        self.slots = np.full(links.ground + 1, self.slot_count - 1)
+        self.layouts, slot_count = _layouts(levels, links.ground, len(stars.centres))
+        self.slots = np.full(links.ground + 1, slot_count - 1)
         self._fronts = np.full((2, links.ground + 1), -1)
         for index, layout in enumerate(self.layouts):
             parts, nodes = layout.level.pivots
@@ -78,6 +79,8 @@ class _Order:
             self._fronts[0, nodes], self._fronts[1, nodes] = index, parts
         self.stars = stars[np.lexsort(self.first_front(stars.tips)[::-1])]
         self.slots[self.stars.centres] = np.arange(len(stars.centres))
+        self.occupants = np.zeros(slot_count, np.int64)
+        self.occupants[self.slots[:-1]] = np.arange(links.ground)
 
     def first_front(self, nodes: Indices) -> Indices:
         """The level and the part (2, n) that first eliminate any of a column of `nodes` (k, n).

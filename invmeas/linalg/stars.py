@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from invmeas.linalg.dissection import Indices, ranks
 from invmeas.linalg.links import Links
 
+LEAST_SHARE = 0.1  # of the nodes: fewer stars are not worth a step of their own
+
 
 @dataclass(frozen=True)
 class Stars:
@@ -41,6 +43,7 @@ def find_stars(links: Links, positions: NDArray[np.float64]) -> Stars:
     chosen = np.r_[positions.round().sum(1) % 2 == 1, False] & (degrees <= 2 * dimension + 1)
     chosen[origins[chosen[ends] & (origins > ends)]] = False  # the later of two neighbours
     chosen &= degrees > 1  # a star needs a tip besides the ground, in whose front it is assembled
+    chosen &= chosen.mean() > LEAST_SHARE
     centres = np.flatnonzero(chosen)
     outward = np.flatnonzero(chosen[origins] & (origins != ends))
     outward = outward[np.argsort(origins[outward], kind="stable")]

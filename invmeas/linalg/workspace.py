@@ -24,18 +24,20 @@ class Workspace:
         weights = plan.slots.new_zeros(sum(lengths), dtype=torch.float64)
         self.hops, self._leak, from_ground, _ = weights.split(lengths)
         from_ground.fill_(1)
-        memory, self._stars = _allocate(plan), StarStep(plan, weights)
-        self._assemblies = [_Assembly(stage, weights, self._stars, memory) for stage in plan.stages]
+        memory, stars = _allocate(plan), StarStep(plan, weights)
+        self._assemblies = [_Assembly(stage, weights, stars, memory) for stage in plan.stages]
         self._levels = [
             [FrontStep(batch, memory) for batch in stage.batches] for stage in plan.stages
         ]
-        self.steps: list[Step] = [self._stars, *chain(*self._levels)]
+        self._star_steps = [stars] if len(stars.others) else []
+        self.steps: list[Step] = [*self._star_steps, *chain(*self._levels)]
         self.idle_sweeps: list[Sweeps] = []
 
     def eliminate(self, hops: Tensor, leak: Tensor) -> None:
         self.hops.copy_(hops)
         self._leak.copy_(leak)
-        self._stars.eliminate()
+        for stars in self._star_steps:
+            stars.eliminate()
         self._assemblies[0].run()
         for level, above in zip_longest(self._levels, self._assemblies[1:]):
             if above:
