@@ -1,4 +1,4 @@
-"""A stationary density with its gradient beside other solvers, and Voronoi cells beside a box."""
+"""A stationary density with its gradient beside other solvers, in batches, and on Voronoi cells."""
 
 import math
 import multiprocessing
@@ -15,10 +15,12 @@ import torch
 from torch import Tensor
 
 from experiments.benchmarks import solver_peers as peers
+from experiments.output import print_table
 from invmeas.fokker_planck import Grid, Mesh, Voronoi, stationary_density
 
 QUICK_SHAPES = [(40, 50), (81, 101), (16, 16, 16)]
 SHAPES = [(40, 50), (81, 101), (256, 256), (512, 512), (1024, 1024), (32, 32, 32), (64, 64, 64)]
+BATCH_SHAPES = [(12, 12), (28, 28), (40, 40), (14, 14, 14)]
 
 
 def van_der_pol(points: Tensor) -> Tensor:
@@ -37,11 +39,11 @@ PROBLEMS = {
 }
 
 
-def ours(grid: Grid, field: peers.Field, diffusion: float) -> peers.Step:
+def ours(grid: Grid, field: peers.Field, diffusion: float, paces: Any = 1.0) -> peers.Step:
     """Unlike the peers, this also carries the gradient back through the rates and the field."""
 
     def step() -> Any:
-        pace = torch.ones((), dtype=torch.float64, requires_grad=True)
+        pace = torch.as_tensor(paces, dtype=torch.float64).clone().requires_grad_()
         mass = stationary_density(
             grid, lambda x: pace * field(x), diffusion, teleport=peers.TELEPORT
         )
@@ -99,6 +101,20 @@ def compare_solvers(shapes: list[Any]) -> None:
             print("|", " | ".join(row), "|", flush=True)
 
 
+def compare_batches(shapes: list[Any], members: int) -> None:
+    def row(shape: tuple[int, ...]) -> list[str]:
+        bounds, field, diffusion = PROBLEMS[len(shape)]
+        grid, paces = Grid(bounds, shape), torch.linspace(1, 2, members, dtype=torch.float64)
+        one, batch = (
+            min(timeit.repeat(ours(grid, field, diffusion, pace), number=1, repeat=10))
+            for pace in (paces[0], paces[:, None, None])
+        )
+        times = f"{1e3 * one:.2f} ms", f"{1e3 * batch:.1f} ms", f"{batch / one:.0f}"
+        return [" x ".join(map(str, shape)), *times]
+
+    print_table(["cells", "one member", f"{members} in a batch", "ratio"], map(row, shapes))
+
+
 def compare_meshes(counts: list[int]) -> None:
     """L1 errors on a rotating ring, whose density is exp(-(|x|^2 - 1)^2 / (4 D)) exactly."""
     diffusion = 0.02
@@ -130,8 +146,5 @@ def compare_meshes(counts: list[int]) -> None:
 def main(quick: bool) -> None:
     compare_solvers(QUICK_SHAPES if quick else SHAPES)
     print()
+    compare_batches(BATCH_SHAPES[:1] if quick else BATCH_SHAPES, 32)
     compare_meshes([400] if quick else [400, 1600, 6400])
-
-
-if __name__ == "__main__":
-    main(quick=False)

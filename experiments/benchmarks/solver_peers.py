@@ -53,27 +53,40 @@ def superlu(grid: Grid, field: Field, diffusion: float) -> Step:
     return step
 
 
-def pardiso(grid: Grid, field: Field, diffusion: float) -> Step:
+class Pardiso:
     """With METIS's ordering, found once. pypardiso's public calls would repeat that analysis."""
-    from pypardiso import PyPardisoSolver
 
-    assemble, solver = assembler(grid, field, diffusion), PyPardisoSolver()
-    own_settings, ordering, perturbation, transposed = 1, 2, 10, 12
-    for setting, value in [(own_settings, 1), (ordering, 2), (perturbation, 13)]:
-        solver.set_iparm(setting, value)
+    def __init__(self, pattern: sp.csr_matrix) -> None:
+        from pypardiso import PyPardisoSolver
 
-    def run(phase: int, matrix: sp.csr_matrix, right: Any, transpose: int = 0) -> Any:
-        solver.set_phase(phase)
-        solver.set_iparm(transposed, transpose)
-        return solver._call_pardiso(matrix, right)
+        self._solver, self._matrix = PyPardisoSolver(), pattern
+        own_settings, ordering, perturbation = 1, 2, 10
+        for setting, value in [(own_settings, 1), (ordering, 2), (perturbation, 13)]:
+            self._solver.set_iparm(setting, value)
+        self._run(11, np.ones(pattern.shape[0]))
+
+    def factor_and_solve(self, matrix: sp.csr_matrix, right: Any) -> Any:
+        self._matrix = matrix
+        return self._run(23, right)
+
+    def solve(self, right: Any, transposed: bool = False) -> Any:
+        return self._run(33, right, transposed)
+
+    def _run(self, phase: int, right: Any, transposed: bool = False) -> Any:
+        self._solver.set_phase(phase)
+        self._solver.set_iparm(12, 2 * transposed)
+        return self._solver._call_pardiso(self._matrix, right)
+
+
+def pardiso(grid: Grid, field: Field, diffusion: float) -> Step:
+    assemble = assembler(grid, field, diffusion)
+    solver = Pardiso(assemble().tocsr())
 
     def step() -> Any:
-        matrix = assemble().tocsr()
-        mass = run(23, matrix, np.ones(grid.size))
-        run(33, matrix, mass, transpose=2)
+        mass = solver.factor_and_solve(assemble().tocsr(), np.ones(grid.size))
+        solver.solve(mass, transposed=True)
         return mass / mass.sum()
 
-    run(11, assemble().tocsr(), np.ones(grid.size))
     return step
 
 

@@ -39,7 +39,7 @@ def _solve_bytes(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> fl
     """
     size = math.prod(shape)
     sides = shape if len(shape) == dimension else (size ** (1 / dimension),) * dimension
-    per_cell = 750 + 150 * math.log2(size / max(sides)) + 160 * min(sides) * (dimension == 3)
+    per_cell = 850 + 150 * math.log2(size / max(sides)) + 160 * min(sides) * (dimension == 3)
     return size * per_cell * (OBLIQUE_FACTOR if oblique else 1)
 
 
