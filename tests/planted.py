@@ -12,7 +12,7 @@ from invmeas.losses import Evidence
 from invmeas.model import Provenance, Verdict
 from invmeas.velocity import Dynamics, Layout, flatten
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+needs_cuda = pytest.mark.usefixtures("cuda")
 
 PASSED, FAILED = Verdict(0.01, 0.1, 0.01, 0.15), Verdict(0.5, 0.1, None, 0.15)
 #: With D = I / 2, this drift has the standard normal as its stationary law.

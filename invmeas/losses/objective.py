@@ -54,16 +54,10 @@ class Prior(Objective):
         self.points = evidence.draw(500)
         if not dynamics.velocity.standardised:
             self.points = dynamics.restore(self.points)
-        self.stiffness, self.rest = (
-            gauge * (not dynamics.keeps_known_pace),
-            self._log_speed().detach(),
-        )
-
-    @property
-    def gauge(self) -> float:
-        """A velocity in the user's units carries its own rate, and is tied only if that is held."""
-        tied = self.dynamics.velocity.standardised or not self.dynamics.log_rate.requires_grad
-        return self.stiffness * tied
+        # A velocity in the user's units carries its own rate, and is tied only if that is held.
+        tied = dynamics.velocity.standardised or not dynamics.log_rate.requires_grad
+        self.gauge = gauge if tied and not dynamics.keeps_known_pace else 0.0
+        self.rest = self._log_speed().detach()
 
     def loss(self) -> Tensor:
         spring = self.gauge * (self._log_speed() - self.rest) ** 2 / 2 if self.gauge else 0.0
@@ -104,8 +98,9 @@ class Regression(Objective):
 def gram(slopes: Tensor) -> Tensor:
     """J^T J. With many parameters it dominates a step, so only one triangle of blocks is formed."""
     if (size := slopes.shape[1]) < 400:
+        slopes = slopes.double()
         return slopes.T @ slopes
-    matrix = slopes.new_empty(size, size)
+    matrix = slopes.new_empty(size, size, dtype=torch.float64)
     slopes = slopes.float()
     for start in range(0, size, 192):
         rows = slopes[:, start : start + 192].T @ slopes[:, start:]

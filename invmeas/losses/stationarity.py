@@ -79,7 +79,7 @@ class Stationarity(Objective):
         frequencies = self.frequencies[:, dynamics.learned, None]
         parts = (tensor.split(CHUNK) for tensor in (self.points, self.turned, weights))
         for points, turned, share in zip(*parts, strict=True):
-            slopes = dynamics.slopes(points).float()
+            slopes = dynamics.slopes(points.float())
             summed = ((share * turned).T @ slopes.flatten(1)).unflatten(1, slopes.shape[1:])
             by_drift += (frequencies * summed).sum(1)
 

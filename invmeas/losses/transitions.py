@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from invmeas.losses.evidence import Evidence
-from invmeas.losses.kalman import Filtered, Flow, Windows, kalman, smoothed
-from invmeas.losses.objective import Objective, gram
-from invmeas.sde import advance, normal_like, steps_for
+from invmeas.losses.fisher import information
+from invmeas.losses.flow import Flow
+from invmeas.losses.kalman import Filtered, Windows, kalman, smoothed
+from invmeas.losses.objective import Objective
+from invmeas.sde import advance, by_columns, normal_like, steps_for
 from invmeas.velocity import Dynamics, flatten
 
 WINDOW = 8  # gaps in a window
@@ -14,6 +16,7 @@ WINDOW = 8  # gaps in a window
 # that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
 TAILS, DELAY_TAILS = 8.0, 40.0
 MOST_STEPS = 500
+FEWEST_ROWS, ROWS_PER_PARAMETER = 5000, 10  # of the Jacobian behind the curvature
 EXACT = 5e-4  # a variance of the innovations
 WIDEST = 0.07  # the variance that forcing may add within a gap, if the sampling leaves a choice
 
@@ -88,29 +91,13 @@ class Transitions(Objective):
 
     def curvature(self) -> Tensor:
         """Fisher's information, from enough of the windows to estimate it."""
-        dynamics, size = self.dynamics, self.dynamics.drift_size
-        # A network's units each serve a small part of the data, so it takes more rows to meet all.
-        rows = max(5000, size * (40 if dynamics.velocity.flexible else 10))
-        some = slice(rows // (WINDOW * self.evidence.dimension))
+        rows = max(FEWEST_ROWS, ROWS_PER_PARAMETER * self.dynamics.drift_size)
+        # A network's units each serve a small part of the data, and more windows meet them all.
+        met = 4 * ROWS_PER_PARAMETER * self.dynamics.drift_size * self.dynamics.velocity.flexible
+        some = slice(max(rows, met) // (WINDOW * self.evidence.dimension))
         windows, flow = self.windows[some], self.flow[some]
-        filtered = self._filter(windows, flow)
-        whiten = self._whitening(windows, filtered)
-        by_drift = flow.sensitivities(dynamics)
-        for gap in range(1, WINDOW):  # the last prediction lives on in the state's estimate
-            kept = by_drift[:, gap - 1] - filtered.gains[:, gap - 1] @ by_drift[:, gap - 1]
-            by_drift[:, gap] += flow.carriers[:, gap, :, 0] @ kept
-
-        def prediction() -> Tensor:
-            filtered = kalman(dynamics, windows, flow, flow.nodes[:, :, -1])
-            spread = filtered.covariances @ whiten.mT / 2**0.5
-            return whiten @ torch.cat([-filtered.innovations[..., None], spread], -1)
-
-        by_noise = dynamics.noise_slopes(prediction)
-        of_mean = dynamics.join(whiten @ by_drift, by_noise[..., 0, :]).flatten(0, 2)
-        of_spread = by_noise[..., 1:, :].flatten(0, 3)
-        matrix = gram(of_mean)
-        noise = torch.tensor([0, *range(size, len(matrix))], device=matrix.device)
-        matrix[noise[:, None], noise] += gram(of_spread)
+        generator = self.evidence.generator()
+        matrix = information(self.dynamics, windows, flow, self.tails, rows, generator)
         return self.weight * len(self.windows) / len(windows) * matrix
 
     def _steps(self, windows: Windows) -> int:
@@ -130,21 +117,14 @@ class Transitions(Objective):
         return Flow.run(self.dynamics, self._filter(windows, flow).starts, windows.gaps, self.steps)
 
     def _filter(self, windows: Windows, flow: Flow) -> Filtered:
-        return kalman(self.dynamics, windows, flow, flow.ends(self.dynamics, windows.gaps))
+        return kalman(self.dynamics, windows, flow, flow.ends(self.dynamics))
 
     def _misfit(self, windows: Windows, flow: Flow) -> Tensor:
         filtered = self._filter(windows, flow)
-        surprise = (_distances(filtered) / self.tails).log1p()
+        surprise = (filtered.distances / self.tails).log1p()
         steepness = self.consistency * (self.tails + self.evidence.dimension)
         terms = steepness * surprise + filtered.covariances.slogdet().logabsdet
         return self.weight * terms[windows.gaps > 0].sum() / 2
-
-    def _whitening(self, windows: Windows, filtered: Filtered) -> Tensor:
-        """Matrices (W, L, d, d) that make the innovations standard, and discount the outlying."""
-        trust = (self.tails + self.evidence.dimension) / (self.tails + _distances(filtered))
-        scale = ((windows.gaps > 0) * trust.clamp(max=1)).sqrt()
-        root = torch.linalg.cholesky_ex(filtered.precisions).L.mT.nan_to_num(0, 0, 0)
-        return scale[..., None, None] * root
 
     def _gradient(self, windows: Windows) -> Tensor:
         with torch.enable_grad():
@@ -161,10 +141,11 @@ class Transitions(Objective):
             return torch.cat([half, -half])
 
         noise, spread = dynamics.noise(generator, mirrored), dynamics.sensor().sqrt()
-        step, state = float(gaps.max()) / self.steps, self.flow.nodes[:, -1, 0].repeat(2, 1)
+        step, drift = float(gaps.max()) / self.steps, dynamics.bind(torch.float32)
+        state = by_columns(self.flow.nodes[:, -1, 0].repeat(2, 1))
         observed = [state + spread * mirrored(state, generator)]
         for gap in gaps.repeat(2, 1).T:
-            state = advance(dynamics.drift, state, gap[:, None], step, noise)
+            state = advance(drift, state, gap[:, None], step, noise)
             observed.append(state + spread * mirrored(state, generator))
         return [Windows(half, gaps) for half in torch.stack(observed, 1).chunk(2)]
 
@@ -173,12 +154,6 @@ def forcing_within(dynamics: Dynamics, points: Tensor, gap: Tensor | float) -> T
     """The variance (d,) that diffusion alone adds to each coordinate within `gap`."""
     levels = dynamics.diffusion_at(points).diagonal(dim1=-2, dim2=-1)
     return 2 * gap * levels.reshape(-1, points.shape[1]).mean(0)
-
-
-def _distances(filtered: Filtered) -> Tensor:
-    """The innovations' squared Mahalanobis lengths, (W, L)."""
-    innovations = filtered.innovations
-    return (innovations * (filtered.precisions @ innovations[..., None])[..., 0]).sum(-1)
 
 
 def _consistency(dimension: int, tails: float) -> float:

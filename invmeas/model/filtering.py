@@ -39,7 +39,8 @@ def predict(
     Time counts from the present, and `leads` rise. `model` is one of so many `members`.
     """
     dynamics, step = model.dynamics, model.step
-    noise, sensor_noise = dynamics.noise(generator), dynamics.sensor().sqrt()
+    drift, noise = dynamics.bind(), dynamics.noise(generator)
+    sensor_noise = dynamics.sensor().sqrt()
     variance = dynamics.sensor() + VARIANCE_FLOOR
     if model.provenance.embedding:
         # A sample comes back once in every delay coordinate, and must count only once in all.
@@ -59,7 +60,7 @@ def predict(
         if time - now > STATIONARY * step:
             particles = _from_pool(model, len(particles))
         elif time > now:
-            particles = advance(dynamics.drift, particles, float(time - now), step, noise)
+            particles = advance(drift, particles, float(time - now), step, noise)
         now = time
         if observation is None:
             outcomes.append(particles + sensor_noise * normal_like(particles, generator))

@@ -12,7 +12,7 @@ from invmeas.errors import InputError
 from invmeas.model.base import Fitted
 from invmeas.model.doubts import explained
 from invmeas.model.provenance import Provenance
-from invmeas.sde import advance, integrate
+from invmeas.sde import advance, by_columns, integrate
 from invmeas.velocity import Dynamics
 
 MOST_STEPS = 10**8  # of one simulation
@@ -59,9 +59,9 @@ class Model(Fitted):
         dynamics, size = self.dynamics, len(self.pool)
         starts = self.pool[torch.randperm(size, generator=generator)[torch.arange(count) % size]]
         spans = MIXING * (1 + torch.rand(count, 1, generator=generator)).to(starts) / dynamics.rate
-        noise = dynamics.noise(generator)
+        drift, noise = dynamics.bind(), dynamics.noise(generator)
         states = [
-            advance(dynamics.drift, block, span, self.step, noise) if count else block
+            advance(drift, by_columns(block), span, self.step, noise) if count else block
             for block, span in zip(starts.split(BLOCK), spans.split(BLOCK), strict=True)
         ]
         return dynamics.restore(torch.cat(states))
@@ -75,7 +75,7 @@ class Model(Fitted):
                 f"{self.step:.3g}: check their unit"
             )
         noise = dynamics.noise(generator) if generator else None
-        path = integrate(dynamics.drift, dynamics.standardise(start), times, self.step, noise)
+        path = integrate(dynamics.bind(), dynamics.standardise(start), times, self.step, noise)
         return torch.cat([start[None], dynamics.restore(path[1:])])
 
     def summary(self) -> str:

@@ -19,14 +19,15 @@ def march(
     two with a constant D: half of the stages' weight sees the whole kick and half sees none, which
     gives the drift both the mean and the mean square of a Brownian path.
     """
-    state, step = start, duration / steps
+    state, step = start, torch.as_tensor(duration / steps, dtype=start.dtype, device=start.device)
+    root = step.sqrt()
     for _ in range(steps):
-        kicked = state if noise is None else state + noise(state) * step**0.5
-        first = drift(state) * step
-        second = drift(state.add(first, alpha=0.5)) * step
-        third = drift(kicked.add(second, alpha=0.5)) * step
-        fourth = drift(kicked + third) * step
-        state = kicked.add((first + fourth).add(second + third, alpha=2), alpha=1 / 6)
+        kicked = state if noise is None else state.addcmul(noise(state), root)
+        first = drift(state)
+        second = drift(state.addcmul(first, step, value=0.5))
+        third = drift(kicked.addcmul(second, step, value=0.5))
+        fourth = drift(kicked.addcmul(third, step))
+        state = kicked.addcmul((first + fourth).add(second + third, alpha=2), step, value=1 / 6)
         yield state
 
 
@@ -54,6 +55,11 @@ def integrate(
     for duration in times.diff().tolist():
         states.append(advance(drift, states[-1], duration, step, noise))
     return torch.stack(states)
+
+
+def by_columns(states: Tensor) -> Tensor:
+    """The same states (n, d), stored by columns so that arithmetic on them vectorises."""
+    return states.T.contiguous().T
 
 
 def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,13 +1,14 @@
 """What every parameterization of the velocity provides."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
+
+from invmeas.sde import Field
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Layout:
 class Velocity(nn.Module):
     """A map from points (n, d) to the learned components of the velocity (n, o).
 
-    A subclass needs `build`, `forward` and `options`. The derivatives below work for any of them,
-    and are overridden only for speed.
+    A subclass needs `build`, `forward` and `options`. `bind` and the derivatives work for any of
+    them, and are overridden only for speed. They answer in the precision of their points.
     """
 
     #: Works on standardised coordinates at unit speed, rather than in the user's units.
@@ -51,6 +52,10 @@ class Velocity(nn.Module):
         """A few words for summaries."""
         return f"A velocity of the kind {type(self).__name__}"
 
+    def bind(self, dtype: torch.dtype) -> Field:
+        """`forward` at the present parameters, for many calls on points of `dtype`."""
+        return lambda points: self(points.double()).to(dtype)
+
     def jacobian(self, points: Tensor) -> Tensor:
         """dv/dx, (n, o, d)."""
         return central_differences(self, points)
@@ -68,10 +73,12 @@ class Velocity(nn.Module):
         pulled = []
         size = max(1, 2**22 // (points[0].numel() * sum(map(torch.numel, parameters.values()))))
         for part, weights in zip(points.split(size), cotangents.split(size), strict=True):
-            blocks = vmap(jacrev(at_point), in_dims=(None, 0))(parameters, part.flatten(0, 1))
+            blocks = vmap(jacrev(at_point), in_dims=(None, 0))(
+                parameters, part.flatten(0, 1).double()
+            )
             rows = len(part), weights[0, 0].numel(), -1
             slopes = torch.cat([block.reshape(rows) for block in blocks.values()], -1)
-            pulled.append(weights.flatten(2) @ slopes)
+            pulled.append(weights.flatten(2) @ slopes.to(weights))
         return torch.cat(pulled)
 
     def precision(self) -> Tensor:
@@ -109,11 +116,8 @@ def flatten(module: nn.Module) -> Tensor:
     return torch.cat(parts) if parts else torch.zeros(0, dtype=torch.float64)
 
 
-def central_differences(
-    function: Callable[[Tensor], Tensor], points: Tensor, step: float | Tensor = 1e-4
-) -> Tensor:
-    """The Jacobian (n, o, d) of a function of points (n, d)."""
-    shifts = step * torch.eye(points.shape[1], dtype=points.dtype, device=points.device)
-    return torch.stack(
-        [(function(points + s) - function(points - s)) / (2 * s.sum()) for s in shifts], -1
-    )
+def central_differences(function: Field, points: Tensor, step: float | Tensor = 1e-4) -> Tensor:
+    """The Jacobian (n, o, d) of a function of points (n, d), taken in double precision."""
+    shifts = step * torch.eye(points.shape[1], dtype=torch.float64, device=points.device)
+    columns = [(function(points + s) - function(points - s)) / (2 * s.sum()) for s in shifts]
+    return torch.stack(columns, -1).to(points)

@@ -125,50 +125,67 @@ class Dynamics(nn.Module):
     def restore(self, points: Tensor) -> Tensor:
         return self.centre + self.scale * points
 
-    def field(self, points: Tensor) -> Tensor:
-        """The drift at points (n, d) within the limits."""
-        if self.velocity.standardised:
-            field = self.velocity(points) * self.rate
-        else:
-            field = self.velocity(self.restore(points)) / self.scale[self.learned]
-        if not self.known:
-            return field
-        known = self.formulas(self.restore(points)) / self.scale[list(self.known)]
-        return torch.cat([field, known], 1)[:, self.order]
-
     def drift(self, points: Tensor) -> Tensor:
-        inside = self._inside(points)
-        field = self.field(inside)
-        if torch.equal(inside, points):
-            return field
-        excess = points - inside
-        fade = (-4 * excess.square().sum(1, keepdim=True)).exp()
-        return fade * field - self.rate * excess
+        return self.bind(points.dtype)(points).contiguous()
+
+    def bind(self, dtype: torch.dtype = torch.float64) -> Field:
+        """The drift at the present parameters, for many calls on points (n, d) of `dtype`."""
+        field, rate, (low, high) = self._field(dtype), self.rate.to(dtype), self.limits.to(dtype)
+
+        def drift(points: Tensor) -> Tensor:
+            inside = points.clamp(low, high)
+            if torch.equal(inside, points):
+                return field(inside)
+            excess = points - inside
+            fade = (-4 * excess.square().sum(1, keepdim=True)).exp()
+            return fade * field(inside) - rate * excess
+
+        return drift
+
+    def _field(self, dtype: torch.dtype) -> Field:
+        """The drift within the limits. What is in the user's units keeps double precision."""
+        standardised = self.velocity.standardised
+        velocity = self.velocity.bind(dtype if standardised else torch.float64)
+        unit = self._unit().to(dtype)
+
+        def field(points: Tensor) -> Tensor:
+            if standardised:
+                learned = velocity(points) * unit
+            else:
+                learned = (velocity(self.restore(points)) * unit).to(dtype)
+            if not self.known:
+                return learned
+            known = self.formulas(self.restore(points)) / self.scale[list(self.known)]
+            return torch.cat([learned, known.to(dtype)], 1)[:, self.order]
+
+        return field
+
+    def _unit(self) -> Tensor:
+        """The factor from the velocity's output to the learned components of the drift."""
+        return self.rate if self.velocity.standardised else 1 / self.scale[self.learned]
 
     def jacobian(self, points: Tensor) -> Tensor:
         """d drift / dz at the nearest points within the limits, (n, d, d)."""
         inside = self._inside(points)
         if self.velocity.standardised and not self.known:
-            return self.velocity.jacobian(inside) * self.rate
-        return central_differences(self.field, inside)
+            return self.velocity.jacobian(inside) * self.rate.to(points)
+        return central_differences(self._field(torch.float64), inside)
 
     def pullback(self, points: Tensor, cotangents: Tensor) -> Tensor:
         """As `Velocity.pullback`, for the drift: (n, k, drift_size)."""
         inside = self._inside(points)
         cotangents = cotangents[..., self.learned] if self.known else cotangents
+        cotangents = (cotangents * self._unit().to(points)).contiguous()
         if self.velocity.standardised:
-            cotangents = cotangents * self.rate
-            by_rate = cotangents.flatten(2) @ self.velocity(inside.flatten(0, 1)).reshape(
-                len(points), -1, 1
-            )
+            velocity = self.velocity.bind(points.dtype)(inside.flatten(0, 1))
+            by_rate = cotangents.flatten(2) @ velocity.reshape(len(points), -1, 1)
         else:
-            inside, cotangents = self.restore(inside), cotangents / self.scale[self.learned]
-            by_rate = torch.zeros_like(cotangents[..., 0, :1])
+            inside, by_rate = self.restore(inside), torch.zeros_like(cotangents[..., 0, :1])
         return torch.cat([by_rate, self.velocity.pullback(inside, cotangents)], -1)
 
     def slopes(self, points: Tensor) -> Tensor:
         """The learned components' derivatives at points (n, d): (n, o, drift_size)."""
-        axes = torch.ones_like(self.scale).diag()[self.learned, None]
+        axes = torch.ones_like(points[0]).diag()[self.learned, None]
         return self.pullback(points[:, None], axes.expand(len(points), -1, -1, -1))
 
     def free(self) -> Tensor:
@@ -199,7 +216,7 @@ class Dynamics(nn.Module):
 
         They only shape Gauss-Newton steps, so forward differences are accurate enough.
         """
-        base, step, slopes = function(), 1e-6, []
+        base, step, slopes = function(), 1e-3, []
         for parameter in [self.log_rate, *self.diffusion.parameters(), *self.sensor.parameters()]:
             for entry in parameter.view(-1):
                 kept = entry.clone()
@@ -217,9 +234,9 @@ class Dynamics(nn.Module):
     def noise(self, generator: torch.Generator, draw: Callable[..., Tensor] = normal_like) -> Field:
         """The integrator's noise: draws from N(0, 2 D(z))."""
         if self.diffusion.form == "state":
-            return lambda z: 2**0.5 * (self.root(z) @ draw(z, generator)[..., None])[..., 0]
-        root = 2**0.5 * self.root(self.centre[None]).T
-        return lambda z: draw(z, generator) @ root
+            return lambda z: 2**0.5 * (self.root(z).to(z) @ draw(z, generator)[..., None])[..., 0]
+        root = 2**0.5 * self.root(self.centre[None])
+        return lambda z: (root.to(z) @ draw(z, generator).T).T
 
     @torch.no_grad()
     def time_step(self, points: Tensor) -> float:
@@ -228,11 +245,11 @@ class Dynamics(nn.Module):
         # The fourth root of |A^4| is close to the spectral radius, and unlike |A| ignores shear.
         radius = torch.linalg.matrix_power(slopes, 4).square().sum((1, 2)) ** (1 / 8) * self.rate
         spreading = 8 * self.diffusion_at(points).diagonal(dim1=-2, dim2=-1).amax(-1)
-        pace = radius.maximum(self.field(points).abs().amax(1)).maximum(spreading)
+        pace = radius.maximum(self.drift(points).abs().amax(1)).maximum(spreading)
         return 0.8 / max(float(pace.nan_to_num(0, 0, 0).quantile(0.995)), float(self.rate))
 
     def _inside(self, points: Tensor) -> Tensor:
-        return points.clamp(self.limits[0], self.limits[1])
+        return points.clamp(*self.limits.to(points))
 
 
 def _plain(setting: Any) -> Any:

@@ -1,5 +1,6 @@
 """A neural velocity: tanh layers beside a linear map."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from invmeas.errors import InputError
+from invmeas.sde import Field
 from invmeas.velocity.base import Layout, Velocity, flatten
 
 WEAKEST, STRONGEST = 0.1, 100.0
@@ -53,39 +55,44 @@ class MLP(Velocity):
         self.register_buffer("origin", flatten(self).detach())
         self.register_buffer("strength", self.origin.new_tensor(0.3))
 
-    def _layers(self, points: Tensor) -> tuple[list[nn.Parameter], list[Tensor], Tensor]:
-        """Each layer's weights and inputs, and the output.
-
-        A unit's tanh(u) is held as sigmoid(2 u) = (1 + tanh u) / 2, which is seven times quicker.
-        """
-        weights, biases = list(self.weights.parameters()), list(self.biases.parameters())
-        inputs, total = [points], torch.addmm(biases[0], points, weights[0].T, beta=2, alpha=2)
-        for weight, bias in zip(weights[1:], biases[1:], strict=True):
-            inputs.append(total.sigmoid_())
-            total = torch.addmm(bias - weight.sum(1), inputs[-1], weight.T, beta=2, alpha=4)
-        return weights, inputs, total.addmm_(points, self.linear.T, beta=0.5)
-
     def forward(self, points: Tensor) -> Tensor:
-        return self._layers(points)[2]
+        return self.bind(points.dtype)(points).contiguous()
+
+    def bind(self, dtype: torch.dtype) -> Field:
+        return self._network(dtype).output
 
     def jacobian(self, points: Tensor) -> Tensor:
-        weights, (_, *sigmoids), _ = self._layers(points)
-        slopes = weights[0].T[:, None]  # (d, n, units)
-        for weight, hidden in zip(weights[1:], sigmoids, strict=True):
-            slopes = (slopes * hidden.addcmul(hidden, hidden, value=-1)) @ (4 * weight.T)
-        return self.linear + slopes.permute(1, 2, 0)
+        network = self._network(points.dtype)
+        first, second, *later = network.weights
+        gates = [unit.addcmul(unit, unit, value=-1).T for unit in network.units(points)]
+        routes = first.T[:, None] * second  # from each input, by each first unit, to the next layer
+        slopes = (routes.flatten(0, 1) @ gates[0]).unflatten(0, routes.shape[:2])
+        for weight, gate in zip(later, gates[1:], strict=True):
+            slopes = torch.bmm(weight.expand(len(slopes), -1, -1), slopes * gate.contiguous())
+        return (slopes + network.linear.T[..., None]).permute(2, 1, 0)
 
     def pullback(self, points: Tensor, cotangents: Tensor) -> Tensor:
         def outer(upstream: Tensor, inputs: Tensor) -> Tensor:
-            return torch.einsum("nkso,nsi->nkoi", upstream, inputs).flatten(2)
+            return (upstream.flatten(2).mT @ inputs).view(*cotangents.shape[:2], -1)
 
-        weights, (_, *sigmoids), _ = self._layers(points.flatten(0, 1))
-        inputs = [points, *((2 * s - 1).unflatten(0, points.shape[:2]) for s in sigmoids)]
-        upstream = [cotangents]
-        for weight, hidden in zip(weights[:0:-1], inputs[:0:-1], strict=True):
-            upstream.insert(0, (upstream[0] @ weight).mul_(1 - hidden[:, None].square()))
-        by_weight = map(outer, upstream, inputs)
-        return torch.cat([outer(cotangents, points), *by_weight, *(u.sum(2) for u in upstream)], -1)
+        units = self._network(points.dtype).units(points.flatten(0, 1))
+        inputs = [points, *((2 * unit - 1).unflatten(0, points.shape[:2]) for unit in units)]
+        upstream = [cotangents.transpose(1, 2).contiguous()]
+        for weight, tanh in zip(list(self.weights)[:0:-1], inputs[:0:-1], strict=True):
+            upstream.insert(0, (upstream[0] @ weight.to(tanh)).mul_(1 - tanh[:, :, None].square()))
+        by_weight, by_bias = map(outer, upstream, inputs), (layer.sum(1) for layer in upstream)
+        return torch.cat([outer(upstream[-1], points), *by_weight, *by_bias], -1)
+
+    def _network(self, dtype: torch.dtype) -> "_Network":
+        """The same map in sigmoids, which are seven times quicker: tanh u = 2 sigmoid(2 u) - 1."""
+        weights: list[Tensor] = []
+        biases: list[Tensor] = []
+        for weight, bias in zip(self.weights.parameters(), self.biases.parameters(), strict=True):
+            doubled = 1 if len(weights) == self.depth else 2  # what a sigmoid is to take
+            on_sigmoids = (2 * weight, bias - weight.sum(1)) if weights else (weight, bias)
+            weights.append((doubled * on_sigmoids[0]).to(dtype))
+            biases.append((doubled * on_sigmoids[1]).to(dtype))
+        return _Network(weights, biases, self.linear.to(dtype))
 
     def precision(self) -> Tensor:
         precision = self.strength.repeat(len(self.origin))
@@ -103,5 +110,26 @@ class MLP(Velocity):
         determined = (1 - self.strength * variances[hidden]).clamp(0, 1).sum()
         best = determined / (flatten(self) - self.origin)[hidden].square().sum().clamp(min=1e-9)
         self.strength.copy_(
-            best.clamp(self.strength / 2, self.strength * 2).clamp(WEAKEST, STRONGEST)
+            best.clamp(self.strength / 4, self.strength * 4).clamp(WEAKEST, STRONGEST)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class _Network:
+    """Sigmoid layers beside a linear map."""
+
+    weights: list[Tensor]
+    biases: list[Tensor]
+    linear: Tensor
+
+    def units(self, points: Tensor) -> list[Tensor]:
+        """The values (n, width) of each hidden layer."""
+        layers = [points]
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            layers.append(nn.functional.linear(layers[-1], weight, bias).sigmoid_())
+        return layers[1:]
+
+    def output(self, points: Tensor) -> Tensor:
+        """(n, o), stored by columns, as a product is quicker with few rows than few columns."""
+        last = torch.addmm(self.biases[-1][:, None], self.weights[-1], self.units(points)[-1].T)
+        return last.addmm_(self.linear, points.T).T

@@ -66,7 +66,7 @@ class Diffusion(nn.Module):
         """A square root of D at points (n, d): (n, d, d), or (d, d) where D is constant."""
         if self.form != "state":
             return self.root()
-        level = softplus(1 + self.monomials(points)[:, 1:] @ self.profile, beta=8) + 1e-9
+        level = softplus(1 + self.monomials(points.double())[:, 1:] @ self.profile, beta=8) + 1e-9
         return level.sqrt()[:, :, None] * self.root()
 
 
@@ -92,10 +92,15 @@ class Sensor(nn.Module):
         self.register_buffer("fixed", (spread.expand(channels)[self.channel] / scale).square())
 
     @torch.no_grad()
-    def reset(self) -> None:
-        """Back to the first guess."""
+    def reset(self, log_level: Tensor | float = 0.0) -> None:
+        """Set a learned noise, by the logarithm of its variance over the first guess."""
         if not self.given:
-            self.log_level.zero_()
+            self.fixed.fill_(FIRST_SENSOR_NOISE**2)
+            self.log_level.copy_(torch.as_tensor(log_level))
+
+    def silence(self) -> None:
+        """No noise, whatever the level, until the next `reset`."""
+        self.fixed.zero_()
 
     def forward(self) -> Tensor:
         """The variance on each standardised coordinate, (d,)."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from invmeas.errors import InputError
+from invmeas.sde import Field
 from invmeas.velocity.base import Layout, Velocity, central_differences, flatten
 
 
@@ -53,20 +54,27 @@ class PiecewiseConstant(Velocity):
         )
 
     def forward(self, points: Tensor) -> Tensor:
-        position = ((points - self.low) / self.widths).unbind(1)
-        components = []
-        for axis, faces in zip(self.learned, self.faces, strict=True):
-            values = faces()
-            index = [
-                (along + 0.5 * (a == axis)).floor().long().clamp(0, size - 1)
-                for a, (along, size) in enumerate(zip(position, values.shape, strict=True))
-            ]
-            components.append(values[tuple(index)])
-        return torch.stack(components, 1)
+        return self.bind(points.dtype)(points)
+
+    def bind(self, dtype: torch.dtype) -> Field:
+        tables = [faces().to(dtype) for faces in self.faces]
+
+        def look_up(points: Tensor) -> Tensor:
+            position = ((points - self.low) / self.widths).unbind(1)
+            components = []
+            for axis, values in zip(self.learned, tables, strict=True):
+                index = [
+                    (along + 0.5 * (a == axis)).floor().long().clamp(0, size - 1)
+                    for a, (along, size) in enumerate(zip(position, values.shape, strict=True))
+                ]
+                components.append(values[tuple(index)])
+            return torch.stack(components, 1)
+
+        return look_up
 
     def jacobian(self, points: Tensor) -> Tensor:
         """The slope across neighbouring faces, since the slope within a piece is zero."""
-        return central_differences(self, points, self.widths)
+        return central_differences(self.bind(torch.float64), points, self.widths)
 
     def precision(self) -> Tensor:
         return torch.ones_like(flatten(self))

@@ -9,15 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from invmeas.errors import InputError
+from invmeas.sde import Field
 from invmeas.velocity.base import Layout, Velocity
 
 MOST_TERMS = 2000
 
 
 class Monomials(nn.Module):
-    """All monomials up to a degree, lowest first. Each is an earlier one times a coordinate."""
+    """All monomials up to a degree, lowest first."""
 
     powers: Tensor  # (terms, d)
+    factors: Tensor  # (degree, terms): the axes to multiply, where axis d stands for one
     derivative: Tensor  # (d, terms, terms): d monomial[j] / d x[a] is [a, :, j] . monomials
 
     def __init__(self, dimension: int, degree: int) -> None:
@@ -28,31 +30,24 @@ class Monomials(nn.Module):
                 f"and the limit is {MOST_TERMS}: lower the degree"
             )
         axes = range(dimension)
-        levels = [list(combinations_with_replacement(axes, k)) for k in range(degree + 1)]
-        terms = [term for level in levels for term in level]
+        terms = [t for k in range(degree + 1) for t in combinations_with_replacement(axes, k)]
         place = {term: index for index, term in enumerate(terms)}
-        # Within a level, the terms that start with an axis are that axis times a tail of the level
-        # below, so slices build a level without any gather.
-        self.tails = [
-            [sum(term[:1] < (axis,) for term in level if term) for axis in axes]
-            for level in levels[1:-1]
-        ]
         derivative = torch.zeros(dimension, count, count, dtype=torch.float64)
         for term in terms:
             for position, axis in enumerate(term):
                 derivative[axis, place[term[:position] + term[position + 1 :]], place[term]] += 1
         powers = torch.tensor([[term.count(axis) for axis in axes] for term in terms])
+        factors = torch.tensor([term + (dimension,) * (degree - len(term)) for term in terms])
+        self.register_buffer("factors", factors.T.contiguous(), persistent=False)
         self.register_buffer("powers", powers, persistent=False)
         self.register_buffer("derivative", derivative, persistent=False)
 
     def forward(self, points: Tensor) -> Tensor:
         """The monomials at points (n, d), as (n, terms)."""
-        level = coordinates = points.T.contiguous()
-        rows = [torch.ones_like(coordinates[:1]), coordinates]
-        for tails in self.tails:
-            level = torch.cat([level[at:] * x for at, x in zip(tails, coordinates, strict=True)])
-            rows.append(level)
-        return torch.cat(rows).T
+        rows = torch.cat([points.T, points.new_ones(1, len(points))])
+        return (
+            rows.index_select(0, self.factors.view(-1)).unflatten(0, self.factors.shape).prod(0).T
+        )
 
 
 class Polynomial(Velocity):
@@ -84,15 +79,21 @@ class Polynomial(Velocity):
         return self.weights * self.kept
 
     def forward(self, points: Tensor) -> Tensor:
-        return (self.coefficients.T @ self.monomials(points).T).T.contiguous()
+        return self.bind(points.dtype)(points).contiguous()
+
+    def bind(self, dtype: torch.dtype) -> Field:
+        coefficients, monomials = self.coefficients.T.to(dtype), self.monomials.forward
+        return lambda points: (coefficients @ monomials(points).T).T
 
     def jacobian(self, points: Tensor) -> Tensor:
-        slopes = (self.monomials.derivative @ self.coefficients).permute(1, 2, 0)
-        return (self.monomials(points) @ slopes.flatten(1)).unflatten(1, slopes.shape[1:])
+        slopes = (self.monomials.derivative @ self.coefficients).permute(2, 0, 1).to(points)
+        columns = slopes.flatten(0, 1) @ self.monomials(points).T
+        return columns.T.unflatten(1, slopes.shape[:2])
 
     def pullback(self, points: Tensor, cotangents: Tensor) -> Tensor:
         monomials = self.monomials(points.flatten(0, 1)).reshape(*points.shape[:2], -1)
-        return (torch.einsum("nst,nkso->nkto", monomials, cotangents) * self.kept).flatten(2)
+        pulled = monomials.mT[:, None] @ cotangents
+        return pulled.mul_(self.kept.to(pulled)).flatten(2)
 
     def precision(self) -> Tensor:
         return torch.full_like(self.weights.flatten(), 0.1)

@@ -14,7 +14,8 @@ from invmeas.losses import (
     Stationarity,
     Transitions,
 )
-from invmeas.losses.kalman import FLOOR, Flow, Windows, kalman, smoothed
+from invmeas.losses.flow import Flow
+from invmeas.losses.kalman import FLOOR, Windows, kalman, smoothed
 from invmeas.velocity import flatten
 
 MESH = {"cells": [20, 20, 20], "trust": 1e3, "smoothing": 1, "scheme": "central", "teleport": 1e-6}
@@ -106,7 +107,7 @@ class TestKalman:
         def run(gaps):
             windows = Windows(observed, self.GAP * observed.new_tensor([gaps]))
             flow = Flow.run(dynamics, observed[:, :-1], windows.gaps, 16)
-            return windows, flow, kalman(dynamics, windows, flow, flow.nodes[:, :, -1])
+            return windows, flow, kalman(dynamics, windows, flow, flow.ends(dynamics))
 
         return run
 

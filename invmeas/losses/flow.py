@@ -1,0 +1,176 @@
+"""Noise-free paths across the gaps of a record, and the model linearised along them.
+
+Paths are run in single precision, which is three times quicker and far finer than any noise.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from invmeas.sde import by_columns, march
+from invmeas.velocity import Dynamics, flatten
+
+PATHS = 2**12  # at a time, and
+POINTS = 2**13  # of their nodes at a time, which keeps the velocity's temporaries in cache
+LARGEST_GROWTH = 1e3  # of a nudge along a path
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """For W windows of L gaps each, paths of S steps that start at an anchor."""
+
+    nodes: Tensor  # (W, L, S + 1, d)
+    gaps: Tensor  # (W, L)
+    carriers: Tensor  # (W, L, d, S + 1, d): at [j, s, i], d end_i / d node_sj times root_shares[s]
+    root_shares: Tensor  # (S + 1,): of a gap that each node stands for, by Simpson's rule
+    parameters: Tensor  # at which the paths were run
+
+    @staticmethod
+    @torch.no_grad()
+    def run(dynamics: Dynamics, anchors: Tensor, gaps: Tensor, steps: int) -> "Flow":
+        """From `anchors` (W, L, d) across `gaps` (W, L), in an even number of `steps`."""
+        anchors, gaps, drift = anchors.float(), gaps.double(), dynamics.bind(torch.float32)
+        dimension = anchors.shape[-1]
+        simpson = anchors.new_tensor([1, *[4, 2] * (steps // 2 - 1), 4, 1]) / (3 * steps)
+        nodes = anchors.new_empty(*gaps.shape, steps + 1, dimension)
+        carriers = anchors.new_empty(*gaps.shape, dimension, steps + 1, dimension)
+        for start, gap, at, carried in _batches(PATHS, anchors, gaps, nodes, carriers):
+            path = [start, *march(drift, by_columns(start), gap[:, None], steps)]
+            columns = torch.stack([node.T for node in path], 1)
+            slopes = _slopes(dynamics, columns).mul_(gap.float() / steps)
+            at.copy_(columns.permute(2, 1, 0))
+            weighted = _carriers(slopes).mul_(simpson.sqrt()[:, None, None])
+            carried.view(len(gap), -1).copy_(weighted.view(-1, len(gap)).T)
+        return Flow(nodes, gaps, carriers, simpson.sqrt(), flatten(dynamics))
+
+    def __getitem__(self, rows: slice) -> "Flow":
+        parts = self.nodes[rows], self.gaps[rows], self.carriers[rows]
+        return Flow(*parts, self.root_shares, self.parameters)
+
+    @property
+    def anchors(self) -> Tensor:
+        return self.nodes[:, :, 0].double()
+
+    @property
+    def transfer(self) -> Tensor:
+        """d end / d anchor, (W, L, d, d)."""
+        return self.carriers[:, :, :, 0].mT.double() / self.root_shares[0]
+
+    def ends(self, dynamics: Dynamics) -> Tensor:
+        """Where the anchors go under the present parameters, (W, L, d), differentiably."""
+        return _Ends.apply(self, dynamics, *dynamics.parameters())
+
+    def sensitivities(self, dynamics: Dynamics) -> Tensor:
+        """d ends / d parameters of the drift, (W, L, d, drift_size), in single precision."""
+        pulled = [
+            dynamics.pullback(nodes, carriers.transpose(1, 3) * self._weights(gaps)[:, None])
+            for nodes, gaps, carriers in self._batches(POINTS // 4)
+        ]
+        return torch.cat(pulled).unflatten(0, self.gaps.shape)
+
+    def spreading(self, dynamics: Dynamics) -> Tensor:
+        """The covariance that the forcing builds up over each gap, (W, L, d, d).
+
+        It is the integral of 2 C D C^T along the path, for the carriers C.
+        """
+        covariances = []
+        for nodes, gaps, carriers in self._batches(8 * POINTS):
+            diffusion = (dynamics.diffusion_at(nodes.flatten(0, 1)) / dynamics.rate).float()
+            if diffusion.ndim == 2:
+                forced = torch.bmm(diffusion.expand(len(gaps), -1, -1), carriers.flatten(2))
+            else:
+                diffusion = diffusion.unflatten(0, nodes.shape[:2])
+                forced = (diffusion @ carriers.transpose(1, 2)).transpose(1, 2)
+            carriers = carriers.flatten(1, 2)
+            covariances.append(carriers.mT @ forced.reshape(carriers.shape))
+        mean = torch.cat(covariances).double().unflatten(0, self.gaps.shape)
+        return (mean + mean.mT) * (dynamics.rate * self.gaps)[..., None, None]
+
+    def _weights(self, gaps: Tensor) -> Tensor:
+        """The factors (n, S + 1, 1) that turn a sum over carriers into an integral over time."""
+        return (gaps.float()[:, None] * self.root_shares)[..., None]
+
+    def _batches(self, points: int) -> "zip[tuple[Tensor, ...]]":
+        """Nodes, gaps and carriers of as many paths at a time as have that many nodes."""
+        count = max(1, points // self.nodes.shape[2])
+        return _batches(count, self.nodes, self.gaps, self.carriers)
+
+
+class _Ends(torch.autograd.Function):
+    """The paths' ends. The gradient is the adjoint integral along the stored paths."""
+
+    @staticmethod
+    def forward(ctx: Any, flow: Flow, dynamics: Dynamics, *_: Tensor) -> Tensor:
+        ctx.flow, ctx.dynamics = flow, dynamics
+        if torch.equal(flow.parameters, flatten(dynamics)):
+            return flow.nodes[:, :, -1].double()
+        drift, steps = dynamics.bind(torch.float32), flow.nodes.shape[2] - 1
+        ends = [
+            [*march(drift, by_columns(start), gap[:, None], steps)][-1]
+            for start, gap in _batches(PATHS, flow.nodes[:, :, 0], flow.gaps)
+        ]
+        return torch.cat(ends).double().unflatten(0, flow.gaps.shape)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        flow, dynamics = ctx.flow, ctx.dynamics
+        total, count = torch.zeros_like(flow.parameters), 2 * POINTS // flow.nodes.shape[2]
+        parts = flow.nodes, flow.gaps, flow.carriers, upstream.float()
+        for nodes, gaps, carriers, pull in _batches(count, *parts):
+            nudges = (pull[:, None] @ carriers.flatten(1, 2).mT).view(carriers.shape[:3])
+            nudges = (nudges * flow._weights(gaps).mT).transpose(0, 1).flatten(1).T
+            with torch.enable_grad():
+                drift = dynamics.bind(torch.float32)(by_columns(nodes.flatten(0, 1)))
+                total += dynamics.gradient((drift * nudges).sum())
+        parameters = list(dynamics.parameters())
+        gradients = total.split([parameter.numel() for parameter in parameters])
+        return None, None, *map(Tensor.view_as, gradients, parameters)
+
+
+def _batches(count: int, *tensors: Tensor) -> "zip[tuple[Tensor, ...]]":
+    """Tensors (W, L, ...) in even parts of at most `count` paths."""
+    parts = -(-tensors[0].shape[:2].numel() // count)
+    return zip(*(tensor.flatten(0, 1).tensor_split(parts) for tensor in tensors), strict=True)
+
+
+def _slopes(dynamics: Dynamics, columns: Tensor) -> Tensor:
+    """The drift's Jacobians (nodes, d, d, n) at the points `columns` (d, nodes, n)."""
+    jacobians = [
+        dynamics.jacobian(part.flatten(1).T).unflatten(0, part.shape[1:]).permute(0, 2, 3, 1)
+        for part in columns.split(max(1, POINTS // columns.shape[2]), 1)
+    ]
+    slopes = columns.new_empty(columns.shape[1], len(columns), len(columns), columns.shape[2])
+    return torch.cat(jacobians, out=slopes)
+
+
+def _carriers(slopes: Tensor) -> Tensor:
+    """d end_i / d node_sj as (j, s, i, n), from the Jacobians (s, i, j, n) times the step.
+
+    This is Magnus's method of order 4. With the paths on the last axis, its products vectorise.
+    """
+    nodes, dimension, _, count = slopes.shape
+    carriers = slopes.new_empty(dimension, nodes, dimension, count)
+    carried = torch.eye(dimension, device=slopes.device)[..., None].repeat(1, 1, count)
+    carriers[:, -1] = carried
+    bends = slopes.diff(2, 0)
+    for node in reversed(range(nodes - 1)):
+        before, after = slopes[node], slopes[node + 1]
+        bend = bends[max(node - 1, 0)] + bends[min(node, nodes - 3)]
+        exponent = (before + after).sub_(bend, alpha=1 / 12).div_(2)
+        _add_product(exponent, after, before, 1 / 12)
+        _add_product(exponent, before, after, -1 / 12)
+        product = carried
+        for order in (4, 3, 2, 1):  # times the exponential's series, by Horner's rule
+            product = _add_product(carried.clone(), product, exponent, 1 / order)
+        carried = product.clamp_(-LARGEST_GROWTH, LARGEST_GROWTH)
+        carriers[:, node] = carried.transpose(0, 1)
+    return carriers.nan_to_num_(0)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor, factor: float) -> Tensor:
+    """total += factor left right, for matrices (d, d, n)."""
+    for column, row in zip(left[:, :, None].unbind(1), right, strict=True):
+        total.addcmul_(column, row, value=factor)
+    return total
