@@ -35,6 +35,7 @@ scouting:
     adapt_prior: true
     rounds: 12
     tolerance: 5
+    leeway: 0.08
     objectives: &timed
       prior: {}
       density: {<<: *fine, trust: 100}
@@ -48,12 +49,13 @@ finishing:
       prior: {}
       density: *faint
       stationarity: {<<: *sharp, budget: 100000}
-  - {<<: *complete, name: prune, prune: true}
+  - {<<: *complete, name: prune, test_form: true, prune: true}
   - name: track
     clock: true
     adapt_prior: true
     rounds: 12
     tolerance: 5
+    leeway: 0.08
     objectives:
       <<: *timed
       draws: &draws {<<: *sharp, budget: 30000}
@@ -62,12 +64,14 @@ finishing:
     name: settle
     clock: true
     adapt_prior: true
+    test_form: true
     doubt_sensor: true
     rounds: 10
     tolerance: 3
+    leeway: 0.08
     objectives:
       <<: *timed
       prior: {gauge: 1.0e+5} # the bias is subtracted as a plane, which must not be left far
       draws: *draws
       transitions: {lead: 0.7, delay_lead: 8, budget: 100000, debias: true}
-  - {<<: *settle, name: prune, prune: true, doubt_sensor: false, rounds: 3}
+  - {<<: *settle, name: prune, prune: true, test_form: false, doubt_sensor: false, rounds: 3}

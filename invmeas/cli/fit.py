@@ -18,10 +18,10 @@ from invmeas.cli.sources import open_source
 from invmeas.cli.stopping import StopOnSignal
 from invmeas.data import Observations
 from invmeas.errors import InputError
-from invmeas.model import Fitted, Model, checkpoint
+from invmeas.model import Fitted, checkpoint
 from invmeas.model.skill import Skill, forecast_skill
 from invmeas.report.fit import Findings, fit_page, fit_pictures
-from invmeas.training import Fitting, StageModule, observe
+from invmeas.training import Fitting, observe
 from invmeas.training.board import Board
 from invmeas.training.checkpoints import Checkpoints
 from invmeas.training.progress import Progress
@@ -77,10 +77,6 @@ def _without_holdout(whole: Observations, holdout: float | None) -> Observations
     return whole.split(holdout)[0]
 
 
-def _snapshot(fitting: Fitting, module: StageModule) -> Model:
-    return fitting.snapshot(module.dynamics, next(iter(module.objectives.values())).evidence)
-
-
 @contextmanager
 def _watched(fitting: Fitting, job: Run) -> Iterator[Board | None]:
     """Give the fit its progress bar and its TensorBoard, as the `trainer` group asks."""
@@ -90,14 +86,14 @@ def _watched(fitting: Fitting, job: Run) -> Iterator[Board | None]:
         yield None
         return
     rounds = sum(entry["rounds"] for entry in job.journal.entries)  # done before an interruption
-    with closing(Board(job.folder, lambda module: _snapshot(fitting, module), rounds)) as board:
+    with closing(Board(job.folder, fitting.snapshot, rounds)) as board:
         fitting.callbacks = [*fitting.callbacks, board]
         yield board
 
 
 def _fit(fitting: Fitting, job: Run) -> Fitted:
     """Run the fit, and leave a checkpoint that can resume it however it ends."""
-    checkpoints = Checkpoints(lambda module: job.save(_snapshot(fitting, module)))
+    checkpoints = Checkpoints(lambda module: job.save(fitting.snapshot(module)))
     stopping = StopOnSignal()
     fitting.callbacks = [checkpoints, *fitting.callbacks, stopping]
     try:

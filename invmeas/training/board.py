@@ -55,8 +55,7 @@ class Board(Callback):
     @torch.no_grad()
     def _draw(self, module: StageModule) -> None:
         model, density = self.snapshot(module), module.objectives.get("density")
-        evidence = next(iter(module.objectives.values())).evidence
-        data = model.dynamics.restore(evidence.draw(POINTS).cpu()).numpy()
+        data = model.dynamics.restore(module.evidence.draw(POINTS).cpu()).numpy()
         try:
             if density is None:
                 points = model.sample(POINTS // 4, seed=0)

@@ -24,6 +24,7 @@ class Reading:
     factor: float
     skill: float
     period: float  # of the model at that pace, in the user's time; infinite if it does not turn
+    outclassed: bool = False  # another model of its form fits the distribution far better
 
 
 @torch.no_grad()
@@ -35,7 +36,7 @@ def readings(dynamics: Dynamics, evidence: Evidence) -> list[Reading]:
     # With two independent paths from each start, their product estimates the squared mean.
     predictable = earlier.square().mean(1)
     skills, echoes = [2 * (later * earlier).mean(1) - predictable], [predictable.mean()]
-    for state in march(dynamics.drift, earlier.repeat(2, 1), steps * step, steps, noise):
+    for state in march(dynamics.bind(), earlier.repeat(2, 1), steps * step, steps, noise):
         one, other = state.chunk(2)
         predictable = (one * other).mean(1)
         skills.append((later * (one + other)).mean(1) - predictable)
@@ -44,9 +45,8 @@ def readings(dynamics: Dynamics, evidence: Evidence) -> list[Reading]:
             break
     table = torch.stack(skills)
     relative = gaps / gaps.max()
-    spans = torch.cat([torch.logspace(-2, 0, 8)[:-1], torch.arange(2, 2 * len(table) - 1) / 2]).to(
-        gaps
-    )
+    within_a_step, halves = torch.logspace(-2, 0, 8)[:-1], torch.arange(2, 2 * len(table) - 1) / 2
+    spans = torch.cat([within_a_step, halves]).to(gaps)  # of the longest gap, in steps
     position = (spans[:, None] * relative).clamp(max=len(table) - 1.001)
     below = position.long()
     skill = table.gather(0, below).lerp(table.gather(0, below + 1), position - below).mean(1)
@@ -74,7 +74,8 @@ def rank(found: Sequence[Reading], even: bool, period: float | None) -> tuple[li
     """The readings' indices from most to least credible, and whether the first has an alias.
 
     Even sampling cannot tell a motion from one that makes whole extra turns between samples. Of
-    such rivals the one nearest `period` comes first, or without it the slowest.
+    such rivals the one nearest `period` comes first, or without it the slowest that is not
+    outclassed.
     """
     order = sorted(range(len(found)), key=lambda index: -found[index].skill)
     if not (even and order):
@@ -83,9 +84,10 @@ def rank(found: Sequence[Reading], even: bool, period: float | None) -> tuple[li
     rivals = [i for i in order if found[i].skill > bar and found[i].period < math.inf]
     if order[0] not in rivals:
         return order, False
-    rivals.sort(
-        key=lambda i: abs(math.log(found[i].period / period)) if period else -found[i].period
-    )
+    if period:
+        rivals.sort(key=lambda i: abs(math.log(found[i].period / period)))
+    else:
+        rivals.sort(key=lambda i: (found[i].outclassed, -found[i].period))
     periods = [found[index].period for index in rivals]
     aliased = period is None and max(periods) > 1.5 * min(periods)
     return rivals + [index for index in order if index not in rivals], aliased

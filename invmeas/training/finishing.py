@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from invmeas.losses import Transitions
+from invmeas.training import sensor
+from invmeas.training.form import misfit
 from invmeas.training.identifiability import field_error
-from invmeas.training.pruning import prune, sensor_is_faint, sensor_is_needed
+from invmeas.training.journal import Entry
+from invmeas.training.pruning import prune
 from invmeas.training.recipe import Stage
-from invmeas.training.runner import Entry, Runner
-from invmeas.velocity import Dynamics
+from invmeas.training.runner import Runner
+from invmeas.velocity import Dynamics, Polynomial
 
 RUNAWAY = 1.0  # a change of the field that no refinement makes
+INSISTENT = 2.5  # a need for sensor noise that no unfinished fit of the rest explains
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Candidate:
     clocked: bool  # its time is the timestamps'
     aliased: bool = False
     rivalled: bool = False  # another start ended in a different flow that fits as well
+    misfit: float | None = None  # the field's estimated error, where the data reject its form
 
     @property
     def loss(self) -> float:
@@ -37,21 +41,30 @@ class Candidate:
         return self.entry["covariance"]
 
 
-def finish(candidate: Candidate, stages: Sequence[Stage], runner: Runner) -> Candidate:
+def finish(
+    candidate: Candidate, stages: Sequence[Stage], runner: Runner, on_trial: bool = False
+) -> Candidate:
+    """Run the stages that suit `candidate`. One `on_trial` stops if the data reject its form."""
     # Distant samples say little of fast relaxation, and the filter can run away along that.
     distant = candidate.clocked and not runner.evidence.dense
     for stage in stages:
         if not runner.can_run(stage, candidate.dynamics, candidate.clocked):
             continue
+        if stage.test_form and isinstance(candidate.dynamics.velocity, Polynomial):
+            found = misfit(candidate.dynamics, stage, runner, candidate.clocked)
+            candidate = replace(candidate, misfit=found)
+            if found and on_trial:
+                break
         before = replace(candidate, dynamics=copy.deepcopy(candidate.dynamics))
         if stage.prune:
             candidate = _pruned(candidate, stage, runner)
-        elif stage.doubt_sensor and sensor_is_faint(candidate.dynamics, runner.evidence):
+        elif stage.doubt_sensor and sensor.is_faint(candidate.dynamics, runner.evidence):
             candidate = _doubting_sensor(candidate, stage, runner)
         else:
             candidate = _advanced(candidate, stage, runner)
         if distant and not _change(before.dynamics, candidate.dynamics, runner) < RUNAWAY:
-            return before
+            on_distribution = finish(replace(before, clocked=False), stages, runner, on_trial)
+            return replace(on_distribution, clocked=True)
     return candidate
 
 
@@ -78,17 +91,17 @@ def _pruned(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
 
 
 def _doubting_sensor(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
-    """Run the stage without the sensor's noise, and again with it only if the data insist."""
+    """Run the stage without the sensor's noise unless the data insist on it.
+
+    Where they only lean that way, they are asked again once the rest has been fitted without it.
+    """
     dynamics = candidate.dynamics
-    sensor = dynamics.sensor
-    fixed, level = sensor.fixed.clone(), sensor.log_level.detach().clone()
-    sensor.fixed.zero_()
-    candidate = _advanced(candidate, replace(stage, hold=(*stage.hold, "sensor")), runner)
-    sensor.fixed.copy_(fixed)
-    sensor.log_level.data.fill_(-4)  # near zero, where it still has a gradient
-    needed = sensor_is_needed(
-        dynamics, Transitions(dynamics, runner.evidence, **stage.objectives["transitions"])
-    )
-    sensor.log_level.data.copy_(level)
-    sensor.fixed.mul_(needed)
-    return _advanced(candidate, stage, runner) if needed else candidate
+    need = sensor.need(dynamics, runner.evidence, stage)
+    if need < INSISTENT:
+        level = dynamics.sensor.log_level.detach().clone()
+        dynamics.sensor.silence()
+        candidate = _advanced(candidate, replace(stage, hold=(*stage.hold, "sensor")), runner)
+        if need < 1 or sensor.need(dynamics, runner.evidence, stage) < 1:
+            return candidate
+        dynamics.sensor.reset(level)
+    return _advanced(candidate, stage, runner)

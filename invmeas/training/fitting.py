@@ -13,13 +13,19 @@ from invmeas.errors import InputError
 from invmeas.losses import Evidence
 from invmeas.model import DOUBTS, Ensemble, Model, Provenance, Verdict
 from invmeas.training import starts
+from invmeas.training.finishing import Candidate
 from invmeas.training.identifiability import open_questions
+from invmeas.training.journal import Journal
+from invmeas.training.module import StageModule
 from invmeas.training.problem import pose
-from invmeas.training.runner import Entry, Journal, Runner
-from invmeas.training.search import Search
+from invmeas.training.remarks import remarks
+from invmeas.training.runner import Runner
+from invmeas.training.search import Outcome, Search
 from invmeas.training.settings import Settings
 from invmeas.training.verification import POOL
-from invmeas.velocity import MLP, VELOCITIES, Dynamics
+from invmeas.velocity import MLP, VELOCITIES, Polynomial
+
+WIDEST = {3: 5, 2: 12}  # the most coordinates in which a polynomial of each degree is tried first
 
 
 @dataclass
@@ -40,6 +46,7 @@ class Fitting:
             raise InputError(
                 f"init has coordinates {settings.init.names}, and these data {observations.names}"
             )
+        _keep_freed_memory()
         count = settings.members or 1
         resample = settings.bootstrap or count > 1
         seeds = [int(settings.seed) * count + member for member in range(count)]
@@ -48,15 +55,32 @@ class Fitting:
         ]
         return Ensemble(members) if count > 1 else members[0]
 
-    def snapshot(self, dynamics: Dynamics, evidence: Evidence) -> Model:
+    def snapshot(self, module: StageModule) -> Model:
         """The unverified model of a stage that is still running."""
-        doubts = tuple(DOUBTS.keys() - {"alias"}) if not evidence.timed else ()
+        dynamics, evidence = module.dynamics, module.evidence
+        clocked = any(objective.needs_clock for objective in module.objectives.values())
+        doubts = () if clocked else tuple(DOUBTS.keys() - {"alias"})
         provenance = self._provenance(doubts, None, None, ())
         return Model(copy.deepcopy(dynamics).cpu(), evidence.draw(POOL).cpu(), provenance, None)
 
     def _fit(self, observations: Observations, seed: int) -> Model:
+        """By the velocity asked for, or else by a polynomial if that serves, or else a network."""
+        if (velocity := self._given_velocity()) is not None:
+            search = self._search(observations, velocity, seed)
+            return self._model(search.best(), search.runner.evidence)
+        outcomes = []
+        if (polynomial := self._first_guess()) is not None:
+            search = self._search(observations, polynomial, seed)
+            outcomes = [trial] if (trial := search.trial()) else []
+        if not (outcomes and outcomes[0].verdict.passed):
+            search = self._search(observations, MLP(), seed)
+            outcomes.append(search.best())
+        best = min(outcomes, key=lambda outcome: outcome.verdict.excess)
+        return self._model(best, search.runner.evidence)
+
+    def _search(self, observations: Observations, velocity: nn.Module, seed: int) -> Search:
         settings, recipe = self.settings, self.settings.stages()
-        blank, evidence = pose(observations, recipe, self._velocity(), settings, seed)
+        blank, evidence = pose(observations, recipe, velocity, settings, seed)
         runner = Runner(evidence, self.journal, settings.optimizer, self.callbacks)
         if not any(
             runner.can_run(s, blank, c) for s in recipe.stages for c in (False, evidence.timed)
@@ -66,34 +90,47 @@ class Fitting:
                 "ends at 3: use the default recipe, or set dimension=3 or less"
             )
         initial = starts.earlier_fit(settings.init, blank, evidence) if settings.init else None
-        outcome = Search(blank, recipe, runner, observations.even, settings.period, initial).best()
-        best, notes = outcome.candidate, [_method(outcome.candidate.entry, evidence)]
-        inherited = settings.init and "alias" in settings.init.undetermined and not settings.period
-        doubts: tuple[str, ...] = ("alias",) if best.aliased or inherited else ()
-        if not best.clocked:
-            doubts = open_questions(best.dynamics, evidence, best.covariance, best.rivalled)
-            if evidence.timed:
-                notes.append(
-                    "The samples are too far apart to predict each other; their times are unused."
-                )
-            if settings.sensor_noise is None:
-                notes.append(
-                    "Any sensor noise counts as diffusion here; give sensor_noise= if it is known."
-                )
-        provenance = self._provenance(doubts, outcome.verdict, outcome.period, notes)
-        return Model(best.dynamics.cpu(), outcome.pool.cpu(), provenance, best.covariance)
+        return Search(blank, recipe, runner, observations.even, settings.period, initial)
 
-    def _velocity(self) -> nn.Module:
-        """The one asked for, or else the kind that `init` has, or else a network."""
-        if self.settings.velocity is not None:
+    def _given_velocity(self) -> nn.Module | None:
+        """The one asked for, or else the kind that `init` has."""
+        if self.settings.velocity is not None or self.settings.init is None:
             return self.settings.velocity
-        if self.settings.init is None:
-            return MLP()
         dynamics = self.settings.init.members[0].dynamics
         kind, options = (dynamics.blueprint()[key] for key in ("velocity", "options"))
         if kind is None:
             return copy.deepcopy(dynamics.velocity).requires_grad_(True)
         return VELOCITIES[kind](**options)
+
+    def _first_guess(self) -> Polynomial | None:
+        """A polynomial that is quick to fit, if the recipe can tell whether the data accept it.
+
+        It cannot in delay coordinates, where successive errors are far from independent.
+        """
+        if self.observations.embedding is not None:
+            return None
+        dimension = len(self.observations.names)
+        degrees = [degree for degree, most in WIDEST.items() if dimension <= most]
+        tested = any(stage.test_form for stage in self.settings.stages().finishing)
+        return Polynomial(max(degrees)) if tested and degrees else None
+
+    def _model(self, outcome: Outcome, evidence: Evidence) -> Model:
+        best = outcome.candidate
+        doubts = self._doubts(best, evidence)
+        notes = remarks(best, evidence, self.settings)
+        provenance = self._provenance(doubts, outcome.verdict, outcome.period, notes)
+        return Model(best.dynamics.cpu(), outcome.pool.cpu(), provenance, best.covariance)
+
+    def _doubts(self, best: Candidate, evidence: Evidence) -> tuple[str, ...]:
+        settings = self.settings
+        if best.clocked:
+            init = settings.init
+            inherited = init and "alias" in init.undetermined and not settings.period
+            return ("alias",) if best.aliased or inherited else ()
+        # Only a form that the user vouches for can rule out the currents that a density hides.
+        vouched = settings.velocity is not None or settings.init is not None
+        covariance = best.covariance if vouched and not best.misfit else None
+        return open_questions(best.dynamics, evidence, covariance, best.rivalled)
 
     def _provenance(
         self,
@@ -116,19 +153,6 @@ class Fitting:
         )
 
 
-def _method(entry: Entry, evidence: Evidence) -> str:
-    """Which objectives and optimizer finished the fit."""
-    words = {
-        "density": "the Fokker-Planck steady state",
-        "stationarity": "mesh-free stationarity",
-        "draws": "the stationarity of untimed or distant rows",
-        "attraction": "a pull towards the data",
-        "transitions": "the transitions between samples",
-    }
-    used = ", ".join(words.get(name, name) for name in entry["terms"] if name != "prior")
-    free = (
-        ""
-        if "density" in entry["terms"]
-        else f"without a mesh in {evidence.dimension} coordinates, "
-    )
-    return f"Fitted {free}by {entry['optimizer']} on {used}."
+def _keep_freed_memory() -> None:
+    """Free one large block, untouched. glibc then reuses smaller ones, and a fit is 10% quicker."""
+    torch.empty(31 * 2**20, dtype=torch.uint8)

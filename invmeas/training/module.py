@@ -27,9 +27,11 @@ class StageModule(LightningModule):
         super().__init__()
         self.dynamics, self.objectives = dynamics, objectives
         self.stage, self.optimizer_name = stage, optimizer
-        self.probes = next(iter(objectives.values())).evidence.draw(256)
+        self.evidence = next(iter(objectives.values())).evidence
+        self.probes = self.evidence.draw(256)
         self.terms: dict[str, float] = {}  # of the lowest loss in this round
         self.losses: list[float] = []  # every loss evaluated in this round
+        self.curvatures: dict[str, Tensor] = {}  # of the terms, when last asked for
         self.idle_rounds = 0
         self.sound = copy.deepcopy(dynamics.state_dict())  # as the last whole round left them
 
@@ -67,7 +69,9 @@ class StageModule(LightningModule):
         )
         tolerance, optimizer = self.stage.tolerance, self.trainer.optimizers[0]
         if isinstance(optimizer, GaussNewton):  # a damped step can gain little far from the optimum
-            done, idle = optimizer.remaining < tolerance, change < STILL and gain < tolerance
+            enough = tolerance + self.stage.leeway * self.dynamics.drift_size
+            done = optimizer.remaining < enough
+            idle = gain < tolerance and (change < STILL or optimizer.remaining < 3 * enough)
         else:
             done, idle = False, change < STILL or gain < tolerance
         self.idle_rounds = self.idle_rounds + 1 if idle else 0
@@ -84,7 +88,8 @@ class StageModule(LightningModule):
 
     @torch.no_grad()
     def curvature(self) -> Tensor:
-        return torch.stack([objective.curvature() for objective in self.objectives.values()]).sum(0)
+        self.curvatures = {name: term.curvature() for name, term in self.objectives.items()}
+        return torch.stack(list(self.curvatures.values())).sum(0)
 
     @torch.no_grad()
     def _behaviour(self) -> tuple[Tensor, Tensor]:

@@ -108,7 +108,7 @@ class GaussNewton(_LineOptimizer):
         scale = matrix.diagonal() + 1e-3
         scale[:size] = scale[:size].mean()
         # A vanishing noise loses its curvature faster than its gradient. This bounds its steps.
-        matrix.diagonal()[size:] += gradient[size:].abs() / 1.5
+        matrix.diagonal()[size:].clamp_(min=gradient[size:].abs() / 1.5)
         matrix *= free.outer(free)
         for floor in (1e-11, 1e-8, 1e-5):  # rounding can leave the matrix short of definite
             self.root, failed = torch.linalg.cholesky_ex(matrix + (floor * scale).diag())

@@ -64,7 +64,7 @@ def pose(
 def _check_field(dynamics: Dynamics, points: Tensor) -> None:
     """Users' own formulas and modules must work on the data before a fit leans on them."""
     try:
-        field = dynamics.field(points)
+        field = dynamics.drift(points)
     except (RuntimeError, IndexError) as error:
         raise InputError(f"the velocity fails on states {tuple(points.shape)}: {error}") from None
     if field.shape != points.shape:

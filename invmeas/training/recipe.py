@@ -24,12 +24,14 @@ class Stage:
     objectives: Mapping[str, Mapping[str, Any]]
     rounds: int
     tolerance: float
+    leeway: float = 0.0  # added to the tolerance for each parameter
     optimizer: str | None = None
     hold: tuple[str, ...] = ()  # of "diffusion", "sensor" and "log_rate"
     clock: bool | None = None  # run only with, or only without, a clock set by timestamps
     adapt_prior: bool = False  # let the evidence set the strength of a network's prior
     cold: bool = False  # skip when starting from an earlier fit
     doubt_sensor: bool = False  # keep a faint sensor noise only if the data insist on it
+    test_form: bool = False  # first ask whether the data accept a polynomial, on these objectives
     prune: bool = False  # drop a polynomial's insignificant terms first, or skip if there are none
 
     def __post_init__(self) -> None:

@@ -12,8 +12,9 @@ from invmeas.model import Verdict
 from invmeas.training import clock, starts
 from invmeas.training.finishing import Candidate, finish
 from invmeas.training.identifiability import has_fixed_pace, is_rival
+from invmeas.training.journal import Entry
 from invmeas.training.recipe import Recipe
-from invmeas.training.runner import Entry, Runner
+from invmeas.training.runner import Runner
 from invmeas.training.starts import Start
 from invmeas.training.verification import verify
 from invmeas.velocity import Dynamics
@@ -21,7 +22,7 @@ from invmeas.velocity import Dynamics
 ATTEMPTS = 3
 TIE = 5.0  # in log-likelihood
 SLACK = 3e-3  # a diffusion, at unit variance and speed
-NOTHING: Entry = {"optimizer": "regression", "terms": {}, "covariance": None}
+NOTHING = Entry(stage="", optimizer="regression", rounds=0, terms={}, state={}, covariance=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +48,19 @@ class Search:
         """The first outcome that passes its verification, or else the nearest miss."""
         outcomes = []
         for candidate in self._candidates():
-            finished = finish(candidate, self.recipe.finishing, self.runner)
-            checks = verify(finished.dynamics, self.runner.evidence, finished.clocked)
-            outcomes.append(Outcome(finished, *checks))
+            outcomes.append(self._verified(finish(candidate, self.recipe.finishing, self.runner)))
             if outcomes[-1].verdict.passed or len(outcomes) == min(ATTEMPTS, self.recipe.starts):
                 break
         return min(outcomes, key=lambda outcome: outcome.verdict.excess)
+
+    def trial(self) -> Outcome | None:
+        """The outcome of the most credible candidate alone, or None if the data reject its form."""
+        stages = self.recipe.finishing
+        finished = finish(next(self._candidates()), stages, self.runner, on_trial=True)
+        return None if finished.misfit else self._verified(finished)
+
+    def _verified(self, finished: Candidate) -> Outcome:
+        return Outcome(finished, *verify(finished.dynamics, self.runner.evidence, finished.clocked))
 
     def _candidates(self) -> Iterator[Candidate]:
         room = self.recipe.starts
@@ -64,7 +72,7 @@ class Search:
                 if len(scouted) % 2 == 0 and losses[1] - losses[0] < TIE:
                     break  # the best has been reached twice
             room -= len(scouted)
-            yield from self._ranked(scouted)
+            yield from self._ranked(scouted) if scouted else ()
 
     def _heats(self) -> list[list[Start]]:
         """Groups of starts that compete. A later group runs only if the earlier ones fail."""
@@ -115,7 +123,10 @@ class Search:
         found = [(c, reading) for c in unset for reading in clock.readings(c.dynamics, evidence)]
         if found and has_fixed_pace(found[0][0].dynamics, evidence):
             found = [(c, r) for c, r in found if abs(math.log(r.factor)) < 0.3] or found
-        order, aliased = clock.rank([reading for _, reading in found], self.even, self.period)
+        # A flexible velocity fits a distribution in either direction, so its loss says nothing.
+        bar = math.inf if self.blank.velocity.flexible else min(c.loss for c in scouted) + 2 * TIE
+        readings = [replace(reading, outclassed=c.loss > bar) for c, reading in found]
+        order, aliased = clock.rank(readings, self.even, self.period)
         for index in order[:ATTEMPTS]:
             candidate, reading = found[index]
             dynamics = self._retimed(candidate.dynamics, reading.factor)

@@ -80,7 +80,7 @@ def contraction(evidence: Evidence) -> Start:
 def natural_rate(dynamics: Dynamics, evidence: Evidence) -> float:
     """The pace that given formulas or a given diffusion suggest, or else one."""
     points = evidence.draw(500)
-    field = dynamics.field(points)
+    field = dynamics.drift(points)
     given = field[:, list(dynamics.known)] if dynamics.velocity.standardised else field
     pace = float(given.square().mean().sqrt()) if given.numel() else 0.0
     if not pace and dynamics.diffusion.form == "given":

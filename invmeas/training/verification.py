@@ -32,7 +32,7 @@ def verify(
     steps = min(steps_for(duration, step), MOST_STEPS)
     start = _stratified(states)
     paths = torch.stack(
-        [*march(dynamics.drift, start, steps * step, steps, dynamics.noise(generator))]
+        [*march(dynamics.bind(), start, steps * step, steps, dynamics.noise(generator))]
     )
     paths = paths[steps // 4 :].nan_to_num(0, 0, 0)
     pool = paths.flatten(0, 1)

@@ -1,0 +1,42 @@
+"""Whether the data call for a sensor noise that is faint beside the forcing."""
+
+import copy
+
+import torch
+
+from invmeas.losses import Evidence, Prior, Transitions
+from invmeas.losses.transitions import forcing_within
+from invmeas.training.recipe import Stage
+from invmeas.velocity import Dynamics
+
+NEAR_ZERO = -4.0  # a logarithm of the sensor's level, at which it still has a gradient
+
+
+@torch.no_grad()
+def is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
+    """Whether a learned sensor noise is small beside the forcing between two samples.
+
+    There, paths that bend as they spread pass for sensor noise, and the two trade off freely.
+    """
+    forcing = forcing_within(dynamics, evidence.draw(500), evidence.spacing)
+    return not dynamics.sensor.given and bool((dynamics.sensor() < forcing / 4).all())
+
+
+def need(dynamics: Dynamics, evidence: Evidence, stage: Stage) -> float:
+    """The score test for any sensor noise, over its bar: above one, the data call for it.
+
+    The bar is two standard errors. It is more where the filter has a large bias to remove, and on
+    long records, where the filter's own imperfections would pass for evidence.
+    """
+    dynamics = copy.deepcopy(dynamics)
+    dynamics.sensor.reset(NEAR_ZERO)
+    transitions = Transitions(dynamics, evidence, **stage.objectives["transitions"])
+    transitions.refresh()
+    gradient = dynamics.gradient(transitions.loss())
+    with torch.no_grad():
+        matrix = transitions.curvature() + Prior(dynamics, evidence).curvature()
+    matrix.diagonal().mul_(1 + 1e-8).add_(1e-12)
+    covariance, levels = torch.linalg.inv(matrix), slice(-dynamics.channels, None)
+    in_errors = covariance[levels] / covariance.diagonal()[levels, None].sqrt()
+    bar = 2 + (in_errors @ transitions.bias).abs() / 7 + transitions.windows.gaps.numel() / 20_000
+    return float((-(in_errors @ gradient) / bar).nan_to_num(0).max())
