@@ -101,7 +101,7 @@ def spiral_evidence(records=100, length=33, gap=0.4, sensor_noise=0.0):
         weights=torch.full_like(states[:, 0], 1 / len(states)),
         times=gap * torch.arange(length).double().repeat(records),
         record=torch.arange(records).repeat_interleave(length),
-        delayed=False,
+        lag=None,
         seed=0,
     )
 

@@ -39,7 +39,7 @@ scouting:
     objectives: &timed
       prior: {}
       density: {<<: *fine, trust: 100}
-      attraction: {trust: 1000, pull: 0.1}
+      attraction: {trust: 6000, pull: 0.1}
       transitions: {lead: 0.7, budget: 8000}
 finishing:
   - &complete
@@ -58,8 +58,9 @@ finishing:
     leeway: 0.08
     objectives:
       <<: *timed
+      density: &held {<<: *fine, trust: 100, delay_trust: 3000}
       draws: &draws {<<: *sharp, budget: 30000}
-      transitions: {lead: 0.7, delay_lead: 3, budget: 30000}
+      transitions: {lead: 0.7, delay_lead: 3, delay_spread: 0.07, budget: 30000}
   - &settle
     name: settle
     clock: true
@@ -72,6 +73,7 @@ finishing:
     objectives:
       <<: *timed
       prior: {gauge: 1.0e+5} # the bias is subtracted as a plane, which must not be left far
+      density: *held
       draws: *draws
-      transitions: {lead: 0.7, delay_lead: 8, budget: 100000, debias: true}
+      transitions: {lead: 0.7, delay_lead: 8, delay_spread: 0.4, budget: 100000, debias: true}
   - {<<: *settle, name: prune, prune: true, test_form: false, doubt_sensor: false, rounds: 3}

@@ -9,7 +9,6 @@ import torch
 from invmeas.cli.options import Options
 from invmeas.data import dominant_period
 from invmeas.data.series import thin
-from invmeas.model.doubts import CLOCK_DOUBTS
 from invmeas.report.fit import Findings
 from invmeas.training import Settings
 
@@ -24,7 +23,7 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
     model, data, source = findings.model, findings.observations, findings.source
     verdicts = [m.provenance.verdict for m in model.members if m.provenance.verdict]
     worst, last = max(verdicts, key=lambda verdict: verdict.excess), findings.stages[-1]
-    has_time_scale = not model.undetermined & CLOCK_DOUBTS
+    kinds = {member.dynamics.blueprint()["velocity"] for member in model.members}
     metrics = {
         "verified": model.verified,
         "excess": worst.excess,
@@ -39,7 +38,7 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
         "lag": data.embedding.lag if data.embedding else None,
         "spacing": data.spacing,
         "time_unit": findings.time_unit,
-        "velocity": model.members[0].dynamics.blueprint()["velocity"],
+        "velocity": ",".join(sorted(kinds)),
         "loss": settings.loss,
         "optimizer": last["optimizer"],
         "recipe": options.recipe_name,
@@ -51,7 +50,7 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
         "period": model.period,
         "frequency_hz": findings.hertz,
         "data_period": dominant_period(data.series) if model.period and data.embedding else None,
-        "diffusion": float(model.diffusion.diagonal().mean()) if has_time_scale else None,
+        "diffusion": float(model.diffusion.diagonal().mean()) if model.clocked else None,
         "sensor_noise": float(model.sensor_noise.mean()),
         **_errors_against_truth(findings),
         **_holdout(findings),

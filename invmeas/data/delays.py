@@ -135,7 +135,7 @@ def _simplest(errors: dict[tuple[int, int], float], rhythm: Rhythm) -> tuple[int
     so a gain of a few times its variance does not count.
     """
     best = min(errors.values())
-    enough = 1.5 * best + 6 * min(_noise_variance(rhythm), best) + 0.004
+    enough = 1.5 * best + 5 * min(_noise_variance(rhythm), best) + 0.004
     return next(choice for choice, error in errors.items() if error <= enough)
 
 

@@ -15,7 +15,8 @@ class Attraction(Objective):
     """Beside the data, the flow must close in on the nearest sample at `pull` times its pace.
 
     Data on a thin attractor say nothing of the directions across it, and a flexible velocity left
-    to itself often repels there. The penalty is the squared shortfall, times `trust`.
+    to itself often repels there. The penalty is the squared shortfall, times `trust`. It fades
+    where forcing alone would carry a path from the data.
     """
 
     def __init__(
@@ -29,12 +30,19 @@ class Attraction(Objective):
         nearest = states[torch.cdist(probes.float(), states.float()).argmin(1)]
         offsets = probes - nearest
         self.ends = torch.stack([probes, nearest], 1)
-        self.normals = offsets / offsets.square().sum(1, keepdim=True) / dynamics.rate.detach()
+        self.distances = offsets.square().sum(1)
+        self.normals = offsets / self.distances[:, None] / dynamics.rate.detach()
         self.weight, self.pull = trust / PROBES, pull
 
     @staticmethod
     def suits(evidence: Evidence, dynamics: Dynamics) -> bool:
         return evidence.delayed or (evidence.dimension > 3 and dynamics.velocity.flexible)
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        dynamics = self.dynamics
+        reach = dynamics.forcing_within(self.ends[:, 1], 1 / dynamics.rate).sum()
+        self.outside = self.distances / (self.distances + reach)
 
     def loss(self) -> Tensor:
         return self.weight * self._shortfall().square().sum() / 2
@@ -43,10 +51,11 @@ class Attraction(Objective):
         short = self._shortfall() > 0
         if not short.any():
             return self._padded(self.ends.new_zeros(1, 1))
-        cotangents = torch.stack([self.normals, -self.normals], 1)[short, None]
+        normals = self.outside[:, None] * self.normals
+        cotangents = torch.stack([normals, -normals], 1)[short, None]
         slopes = self.dynamics.pullback(self.ends[short], cotangents)[:, 0]
         return self._padded(self.weight * gram(slopes))
 
     def _shortfall(self) -> Tensor:
         outer, inner = self.dynamics.drift(self.ends.flatten(0, 1)).view_as(self.ends).unbind(1)
-        return (((outer - inner) * self.normals).sum(1) + self.pull).relu()
+        return self.outside * (((outer - inner) * self.normals).sum(1) + self.pull).relu()

@@ -23,7 +23,8 @@ class Density(Objective):
     `cells` are those along each axis, for 1, 2 and 3 dimensions. Both measures are blurred by
     `smoothing` cells, and the model's by the sensor's noise too. `trust` is the number of samples
     that the term is worth at most: a mesh adds diffusion of its own, so beyond that it would teach
-    the model its bias. `teleport` is a rate at the model's own pace.
+    the model its bias. In delay coordinates, where the transitions are no more exact, it is
+    `delay_trust`. `teleport` is a rate at the model's own pace.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Density(Objective):
         smoothing: float,
         scheme: str,
         teleport: float,
+        delay_trust: float | None = None,
         distance: str = "kl",
         mesh: str = "box",
     ) -> None:
@@ -49,7 +51,7 @@ class Density(Objective):
         self.blur = smoothing * self.mesh.bounds.diff()[:, 0] / count
         histogram = self.mesh.histogram(evidence.states, evidence.weights)
         self.target = self.mesh.blur(histogram, self.blur) if smoothing else histogram
-        self.weight = min(trust, len(evidence.states))
+        self.weight = min((evidence.delayed and delay_trust) or trust, len(evidence.states))
         self._last: SteadyState | None = None
         if self.gauss_newton:
             # The distances differ in scale. This makes each as curved as Kullback-Leibler's.

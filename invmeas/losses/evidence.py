@@ -16,12 +16,16 @@ class Evidence:
     weights: Tensor  # (n,), summing to one
     times: Tensor  # (n,), NaN for untimed rows
     record: Tensor  # (n,)
-    delayed: bool  # the states are delay coordinates
+    lag: float | None  # of the delays, if the states are delay coordinates
     seed: int
 
     @property
     def dimension(self) -> int:
         return self.states.shape[1]
+
+    @property
+    def delayed(self) -> bool:
+        return self.lag is not None
 
     def generator(self) -> torch.Generator:
         """A fresh stream, so that no draw depends on what ran before it."""
@@ -89,8 +93,15 @@ class Evidence:
     def memory(self) -> int:
         """The rows over which the fastest motion plays out: a fifth of a sinusoid's period.
 
-        That is where doubling the stride stops adding ever more displacement. Differences of
-        displacements are blind to the sensor's noise, and to slow hops between basins.
+        What is far quicker than the lag of delay coordinates cannot be followed in them.
+        """
+        fastest = self._fastest_motion()
+        return max(fastest, round(self.lag / self.spacing / 4)) if self.lag else fastest
+
+    def _fastest_motion(self) -> int:
+        """The rows at which doubling the stride stops adding ever more displacement.
+
+        Differences of displacements are blind to sensor noise, and to slow hops between basins.
         """
         displacement = cache(self.displacement)
         if not displacement(1) < 0.9:  # neighbours are already unlike

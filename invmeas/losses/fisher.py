@@ -34,7 +34,7 @@ def information(
         return whiten @ torch.cat([-filtered.innovations[..., None], spread], -1)
 
     by_noise = dynamics.noise_slopes(moments)
-    matrix = flatten(dynamics).new_zeros(len(flatten(dynamics)), len(flatten(dynamics)))
+    matrix = torch.zeros_like(flatten(dynamics)).diag()
     noises = torch.tensor([0, *range(size, len(matrix))], device=matrix.device)
     matrix[noises[:, None], noises] = gram(by_noise[..., 1:, :].flatten(0, 3))
 

@@ -1,8 +1,9 @@
 """Noise-free paths across the gaps of a record, and the model linearised along them.
 
-Paths are run in single precision, which is three times quicker and far finer than any noise.
+Paths are run in single precision, which is twice as quick and far finer than any noise.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,26 +13,29 @@ from torch import Tensor
 from invmeas.sde import by_columns, march
 from invmeas.velocity import Dynamics, flatten
 
-PATHS = 2**12  # at a time, and
-POINTS = 2**13  # of their nodes at a time, which keeps the velocity's temporaries in cache
+PATHS, POINTS = 2**12, 2**13  # at a time, which keeps the velocity's temporaries in cache
 LARGEST_GROWTH = 1e3  # of a nudge along a path
 
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """For W windows of L gaps each, paths of S steps that start at an anchor."""
+    """For W windows of L gaps each, paths of S steps that start at an anchor.
+
+    A carrier says how a nudge at a node moves the path's end. Each is stored times the root of its
+    node's share of the gap, so that the products of two add up to an integral.
+    """
 
     nodes: Tensor  # (W, L, S + 1, d)
     gaps: Tensor  # (W, L)
-    carriers: Tensor  # (W, L, d, S + 1, d): at [j, s, i], d end_i / d node_sj times root_shares[s]
-    root_shares: Tensor  # (S + 1,): of a gap that each node stands for, by Simpson's rule
+    carriers: Tensor  # (W, L, d, S + 1, d): d end_i / d node_sj at [j, s, i]
+    root_shares: Tensor  # (S + 1,), by Simpson's rule
     parameters: Tensor  # at which the paths were run
 
     @staticmethod
     @torch.no_grad()
     def run(dynamics: Dynamics, anchors: Tensor, gaps: Tensor, steps: int) -> "Flow":
         """From `anchors` (W, L, d) across `gaps` (W, L), in an even number of `steps`."""
-        anchors, gaps, drift = anchors.float(), gaps.double(), dynamics.bind(torch.float32)
+        anchors, drift = anchors.float(), dynamics.bind(torch.float32)
         dimension = anchors.shape[-1]
         simpson = anchors.new_tensor([1, *[4, 2] * (steps // 2 - 1), 4, 1]) / (3 * steps)
         nodes = anchors.new_empty(*gaps.shape, steps + 1, dimension)
@@ -70,6 +74,17 @@ class Flow:
         ]
         return torch.cat(pulled).unflatten(0, self.gaps.shape)
 
+    def gradient(self, dynamics: Dynamics, pulls: Tensor) -> Tensor:
+        """Of `pulls` (W, L, d) times the ends, by an adjoint integral along the paths."""
+        total = torch.zeros_like(self.parameters)
+        for nodes, gaps, carriers, pull in self._batches(2 * POINTS, pulls.float()):
+            adjoint = (pull[:, None] @ carriers.flatten(1, 2).mT).view(carriers.shape[:3])
+            adjoint = (adjoint * self._weights(gaps).mT).transpose(0, 1).flatten(1).T
+            with torch.enable_grad():
+                drift = dynamics.bind(torch.float32)(by_columns(nodes.flatten(0, 1)))
+                total += dynamics.gradient((drift * adjoint).sum())
+        return total
+
     def spreading(self, dynamics: Dynamics) -> Tensor:
         """The covariance that the forcing builds up over each gap, (W, L, d, d).
 
@@ -92,14 +107,14 @@ class Flow:
         """The factors (n, S + 1, 1) that turn a sum over carriers into an integral over time."""
         return (gaps.float()[:, None] * self.root_shares)[..., None]
 
-    def _batches(self, points: int) -> "zip[tuple[Tensor, ...]]":
-        """Nodes, gaps and carriers of as many paths at a time as have that many nodes."""
+    def _batches(self, points: int, *more: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """Nodes, gaps, carriers and `more`, of as many paths at a time as have that many nodes."""
         count = max(1, points // self.nodes.shape[2])
-        return _batches(count, self.nodes, self.gaps, self.carriers)
+        return _batches(count, self.nodes, self.gaps, self.carriers, *more)
 
 
 class _Ends(torch.autograd.Function):
-    """The paths' ends. The gradient is the adjoint integral along the stored paths."""
+    """The paths' ends, with the gradient that the stored paths give."""
 
     @staticmethod
     def forward(ctx: Any, flow: Flow, dynamics: Dynamics, *_: Tensor) -> Tensor:
@@ -115,21 +130,13 @@ class _Ends(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        flow, dynamics = ctx.flow, ctx.dynamics
-        total, count = torch.zeros_like(flow.parameters), 2 * POINTS // flow.nodes.shape[2]
-        parts = flow.nodes, flow.gaps, flow.carriers, upstream.float()
-        for nodes, gaps, carriers, pull in _batches(count, *parts):
-            nudges = (pull[:, None] @ carriers.flatten(1, 2).mT).view(carriers.shape[:3])
-            nudges = (nudges * flow._weights(gaps).mT).transpose(0, 1).flatten(1).T
-            with torch.enable_grad():
-                drift = dynamics.bind(torch.float32)(by_columns(nodes.flatten(0, 1)))
-                total += dynamics.gradient((drift * nudges).sum())
-        parameters = list(dynamics.parameters())
-        gradients = total.split([parameter.numel() for parameter in parameters])
+        parameters = list(ctx.dynamics.parameters())
+        sizes = [parameter.numel() for parameter in parameters]
+        gradients = ctx.flow.gradient(ctx.dynamics, upstream).split(sizes)
         return None, None, *map(Tensor.view_as, gradients, parameters)
 
 
-def _batches(count: int, *tensors: Tensor) -> "zip[tuple[Tensor, ...]]":
+def _batches(count: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Tensors (W, L, ...) in even parts of at most `count` paths."""
     parts = -(-tensors[0].shape[:2].numel() // count)
     return zip(*(tensor.flatten(0, 1).tensor_split(parts) for tensor in tensors), strict=True)

@@ -1,5 +1,7 @@
 """The likelihood of each timed sample, given the ones before it."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,13 +10,14 @@ from invmeas.losses.fisher import information
 from invmeas.losses.flow import Flow
 from invmeas.losses.kalman import Filtered, Windows, kalman, smoothed
 from invmeas.losses.objective import Objective
+from invmeas.losses.strides import delay_stride, stride_within
 from invmeas.sde import advance, by_columns, normal_like, steps_for
 from invmeas.velocity import Dynamics, flatten
 
 WINDOW = 8  # gaps in a window
 # Degrees of freedom of the innovations' Student law. In a full state, a wild innovation is a path
 # that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
-TAILS, DELAY_TAILS = 8.0, 40.0
+TAILS, DELAY_TAILS = 8.0, 18.0
 MOST_STEPS = 500
 FEWEST_ROWS, ROWS_PER_PARAMETER = 5000, 10  # of the Jacobian behind the curvature
 EXACT = 5e-4  # a variance of the innovations
@@ -45,14 +48,15 @@ class Transitions(Objective):
         lead: float,
         budget: int,
         delay_lead: float | None = None,
+        delay_spread: float = math.inf,
         debias: bool = False,
     ) -> None:
         super().__init__(dynamics, evidence)
         self.debias, self.probes = debias and not evidence.delayed, evidence.draw(1000)
-        stride = max(1, round(((evidence.delayed and delay_lead) or lead) * evidence.memory))
-        if delay_lead or not evidence.delayed:
-            spread = forcing_within(dynamics, self.probes, evidence.spacing).max()
-            stride = max(1, int(min(stride, WIDEST / (float(spread.detach()) + 1e-300))))
+        if evidence.delayed:
+            stride = delay_stride(dynamics, evidence, delay_lead or lead, delay_spread)
+        else:
+            stride = stride_within(dynamics, evidence, lead, WIDEST)
         while not len(windows := Windows.cut(evidence, stride, WINDOW, budget // WINDOW)):
             stride //= 2
         # Long gaps, many coordinates and wide networks each cost more, and so get fewer windows.
@@ -73,7 +77,7 @@ class Transitions(Objective):
     @torch.no_grad()
     def refresh(self) -> None:
         self.steps, dynamics = self._steps(self.windows), self.dynamics
-        forcing = forcing_within(dynamics, self.probes, self.windows.gaps.amax(1).median())
+        forcing = dynamics.forcing_within(self.probes, self.windows.gaps.amax(1).median())
         calm = bool(forcing.mean() < dynamics.sensor().mean() / 4)
         self.bias = torch.zeros_like(self.bias)
         if not hasattr(self, "flow") or (self.debias and not calm):
@@ -102,7 +106,7 @@ class Transitions(Objective):
 
     def _steps(self, windows: Windows) -> int:
         dynamics, longest = self.dynamics, float(windows.gaps.max())
-        noise = forcing_within(dynamics, self.probes, longest) + dynamics.sensor()
+        noise = dynamics.forcing_within(self.probes, longest) + dynamics.sensor()
         # Nearly exact data would let the fit learn the integrator's error.
         fineness = 2 if noise.max() < EXACT and not self.evidence.delayed else 1
         steps = steps_for(longest, dynamics.time_step(self.probes) / fineness)
@@ -148,12 +152,6 @@ class Transitions(Objective):
             state = advance(drift, state, gap[:, None], step, noise)
             observed.append(state + spread * mirrored(state, generator))
         return [Windows(half, gaps) for half in torch.stack(observed, 1).chunk(2)]
-
-
-def forcing_within(dynamics: Dynamics, points: Tensor, gap: Tensor | float) -> Tensor:
-    """The variance (d,) that diffusion alone adds to each coordinate within `gap`."""
-    levels = dynamics.diffusion_at(points).diagonal(dim1=-2, dim2=-1)
-    return 2 * gap * levels.reshape(-1, points.shape[1]).mean(0)
 
 
 def _consistency(dimension: int, tails: float) -> float:

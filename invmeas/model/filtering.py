@@ -23,7 +23,7 @@ MEMORIES = 5.0  # of the filter's time constant: older rows have next to no weig
 SHORTEST_MEMORY = 4  # rows
 STATIONARY = 20_000  # steps, after which a state is as good as a fresh draw
 VARIANCE_FLOOR = 1e-6  # standardised: it keeps the update regular for a perfect sensor
-REPEATS = 5.0  # samples over which the error of a model in delay coordinates persists, roughly
+REPEATS = 12.0  # samples over which the error of a model in delay coordinates persists, roughly
 
 
 def predict(

@@ -42,8 +42,9 @@ def fit(
         is a gap.
     times: numbers or dates, shared or for each record. Without them, rows of several columns are
         unordered draws, and a single column is evenly spaced with step 1.
-    velocity: `MLP()` (the default), `Polynomial()`, `PiecewiseConstant()`, `Equations(...)`, or
-        any module from states (n, d) to velocities (n, d).
+    velocity: `MLP()`, `Polynomial()`, `PiecewiseConstant()`, `Equations(...)`, or any module from
+        states (n, d) to velocities (n, d). Left out, it is a polynomial if the data accept one,
+        and otherwise a network.
     loss: the distance between densities: "kl" (the default), "js", "l2" or "w2".
     diffusion: a known number, vector or matrix, or the form to learn: "scalar", "diagonal",
         "full" (the default) or "state".

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from invmeas.training import sensor
+from invmeas.training.foresight import forecast_error
 from invmeas.training.form import misfit
 from invmeas.training.identifiability import field_error
 from invmeas.training.journal import Entry
@@ -18,6 +19,7 @@ from invmeas.training.runner import Runner
 from invmeas.velocity import Dynamics, Polynomial
 
 RUNAWAY = 1.0  # a change of the field that no refinement makes
+WORSE = 1.05  # a ratio of forecast errors that is more than chance
 INSISTENT = 2.5  # a need for sensor noise that no unfinished fit of the rest explains
 
 
@@ -56,6 +58,9 @@ def finish(
             if found and on_trial:
                 break
         before = replace(candidate, dynamics=copy.deepcopy(candidate.dynamics))
+        if runner.evidence.delayed and not stage.prune:
+            # There it also holds the model's error, which a longer lead brings back.
+            candidate.dynamics.sensor.revive()
         if stage.prune:
             candidate = _pruned(candidate, stage, runner)
         elif stage.doubt_sensor and sensor.is_faint(candidate.dynamics, runner.evidence):
@@ -65,7 +70,15 @@ def finish(
         if distant and not _change(before.dynamics, candidate.dynamics, runner) < RUNAWAY:
             on_distribution = finish(replace(before, clocked=False), stages, runner, on_trial)
             return replace(on_distribution, clocked=True)
+        if runner.evidence.delayed and _foresees_less(before.dynamics, candidate.dynamics, runner):
+            candidate = before
     return candidate
+
+
+def _foresees_less(before: Dynamics, after: Dynamics, runner: Runner) -> bool:
+    """Delay coordinates are only roughly a state, so a likelier model can forecast worse."""
+    errors = [forecast_error(dynamics, runner.evidence) for dynamics in (before, after)]
+    return not errors[1] <= WORSE * errors[0]
 
 
 @torch.no_grad()

@@ -47,7 +47,7 @@ class Fitting:
                 f"init has coordinates {settings.init.names}, and these data {observations.names}"
             )
         _keep_freed_memory()
-        count = settings.members or 1
+        count = int(settings.members or 1)
         resample = settings.bootstrap or count > 1
         seeds = [int(settings.seed) * count + member for member in range(count)]
         members = [
@@ -122,13 +122,12 @@ class Fitting:
         return Model(best.dynamics.cpu(), outcome.pool.cpu(), provenance, best.covariance)
 
     def _doubts(self, best: Candidate, evidence: Evidence) -> tuple[str, ...]:
-        settings = self.settings
+        settings, init = self.settings, self.settings.init
         if best.clocked:
-            init = settings.init
             inherited = init and "alias" in init.undetermined and not settings.period
             return ("alias",) if best.aliased or inherited else ()
         # Only a form that the user vouches for can rule out the currents that a density hides.
-        vouched = settings.velocity is not None or settings.init is not None
+        vouched = settings.velocity is not None or (init and "current" not in init.undetermined)
         covariance = best.covariance if vouched and not best.misfit else None
         return open_questions(best.dynamics, evidence, covariance, best.rivalled)
 

@@ -14,6 +14,7 @@ from invmeas.training.runner import Runner
 from invmeas.velocity import Dynamics, Layout, Velocity
 
 WAVES = 48
+LONGEST, SHORTEST = 0.7, 4.0  # their wavenumbers, in standardised coordinates
 DECISIVE = 8.0  # a logarithm of a Bayes factor
 NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network would not improve on
 
@@ -62,7 +63,7 @@ class _Wavy(Velocity):
         super().__init__()
         generator, like = evidence.generator(), evidence.states
         directions = torch.randn(layout.dimension, WAVES, generator=generator)
-        sizes = torch.logspace(math.log10(0.7), math.log10(4), WAVES)
+        sizes = torch.logspace(math.log10(LONGEST), math.log10(SHORTEST), WAVES)
         self.frequencies = (sizes * directions / directions.norm(dim=0)).to(like)
         self.phases = 2 * math.pi * torch.rand(WAVES, generator=generator).to(like)
         self.amplitudes = nn.Parameter(like.new_zeros(WAVES, len(layout.learned)))
@@ -73,7 +74,7 @@ class _Wavy(Velocity):
 
     def bind(self, dtype: torch.dtype) -> Field:
         base, amplitudes = self.base.bind(dtype), self.amplitudes.to(dtype)
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled():  # the waves add nothing but their gradient
             return base
         return lambda points: base(points) + self._waves(points) @ amplitudes
 

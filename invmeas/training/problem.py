@@ -34,7 +34,7 @@ def pose(
         weights.to(device),
         as_tensor(observations.times, device),
         torch.from_numpy(np.array(observations.record)).to(device),
-        observations.embedding is not None,
+        observations.embedding.lag if observations.embedding else None,
         seed,
     )
     bulk = evidence.draw(50_000).cpu().quantile(states.new_tensor([2e-4, 1 - 2e-4]), dim=0)

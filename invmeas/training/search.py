@@ -84,7 +84,11 @@ class Search:
             heats = [timed, [Start()]] if self._resolved else [[Start()], timed]
         elif self._resolved or (timed and evidence.dimension > 3):
             again = [starts.secants(evidence, reach=1)]
-            heats = [timed, again, spirals if evidence.dimension <= 3 else []]
+            heats = [
+                timed,
+                again,
+                spirals if evidence.dimension <= 3 and not evidence.delayed else [],
+            ]
         elif blank.known:
             heats = [plain, spirals[:2]]
         elif not timed and blank.velocity.flexible:
@@ -142,8 +146,8 @@ class Search:
     def _retimed(self, dynamics: Dynamics, factor: float) -> Dynamics:
         dynamics, points = copy.deepcopy(dynamics), self.runner.evidence.draw(500)
         # Until the model keeps time exactly, the filter needs some noise to stay on the data.
-        levels = dynamics.diffusion_at(points).diagonal(dim1=-2, dim2=-1) / dynamics.rate
-        dynamics.diffusion.set_level(levels.reshape(-1, points.shape[1]).mean(0).clamp(min=SLACK))
+        levels = dynamics.forcing_within(points, 1 / dynamics.rate) / 2
+        dynamics.diffusion.set_level(levels.clamp(min=SLACK))
         dynamics.sensor.reset()
         if not dynamics.known:
             target = factor * dynamics.drift(points).detach()

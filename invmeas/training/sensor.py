@@ -5,7 +5,6 @@ import copy
 import torch
 
 from invmeas.losses import Evidence, Prior, Transitions
-from invmeas.losses.transitions import forcing_within
 from invmeas.training.recipe import Stage
 from invmeas.velocity import Dynamics
 
@@ -18,8 +17,9 @@ def is_faint(dynamics: Dynamics, evidence: Evidence) -> bool:
 
     There, paths that bend as they spread pass for sensor noise, and the two trade off freely.
     """
-    forcing = forcing_within(dynamics, evidence.draw(500), evidence.spacing)
-    return not dynamics.sensor.given and bool((dynamics.sensor() < forcing / 4).all())
+    forcing = dynamics.forcing_within(evidence.draw(500), evidence.spacing)
+    physical = not (dynamics.sensor.given or evidence.delayed)
+    return physical and bool((dynamics.sensor() < forcing / 4).all())
 
 
 def need(dynamics: Dynamics, evidence: Evidence, stage: Stage) -> float:

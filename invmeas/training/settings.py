@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from invmeas.arrays import whole_number
 from invmeas.errors import InputError
 from invmeas.losses import DISTANCES
 from invmeas.model import Fitted
@@ -39,8 +40,8 @@ class Settings:
             raise InputError(f"unknown loss {self.loss!r}; the losses are {', '.join(DISTANCES)}")
         if self.period is not None and not self.period > 0:
             raise InputError(f"period must be positive, not {self.period!r}")
-        if self.members is not None and not (isinstance(self.members, int) and self.members > 0):
-            raise InputError(f"members is a whole number from 1, not {self.members!r}")
+        if self.members is not None:
+            whole_number(self.members, "members")
         if self.accelerator not in ("cpu", "gpu"):
             raise InputError(f"accelerator is cpu or gpu, not {self.accelerator!r}")
         if self.accelerator == "gpu" and not torch.cuda.is_available():

@@ -211,6 +211,12 @@ class Dynamics(nn.Module):
         return root @ root.mT
 
     @torch.no_grad()
+    def forcing_within(self, points: Tensor, duration: Tensor | float) -> Tensor:
+        """The variance (d,) that diffusion alone adds within `duration`, averaged over `points`."""
+        levels = self.diffusion_at(points).diagonal(dim1=-2, dim2=-1)
+        return 2 * duration * levels.reshape(-1, points.shape[1]).mean(0)
+
+    @torch.no_grad()
     def noise_slopes(self, function: Callable[[], Tensor]) -> Tensor:
         """The derivatives of `function()`, on a new last axis, by the rate and the noises.
 

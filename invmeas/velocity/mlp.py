@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from invmeas.errors import InputError
+from invmeas.arrays import whole_number
 from invmeas.sde import Field
 from invmeas.velocity.base import Layout, Velocity, flatten
 
@@ -23,10 +23,8 @@ class MLP(Velocity):
 
     def __init__(self, width: int | None = None, depth: int | None = None) -> None:
         super().__init__()
-        for name, value in {"width": width, "depth": depth}.items():
-            if value is not None and (not isinstance(value, int) or value < 1):
-                raise InputError(f"an MLP's {name} is a whole number from 1, not {value!r}")
-        self.width, self.depth = width, depth
+        self.width = None if width is None else whole_number(width, "an MLP's width")
+        self.depth = None if depth is None else whole_number(depth, "an MLP's depth")
 
     def options(self) -> dict[str, Any]:
         return {"width": self.width, "depth": self.depth}

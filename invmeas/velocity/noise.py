@@ -13,6 +13,7 @@ from invmeas.velocity.polynomial import Monomials
 FORMS = ("scalar", "diagonal", "full", "state")
 FIRST_DIFFUSION = 0.03  # standardised, at unit speed
 FIRST_SENSOR_NOISE = 0.05  # standardised
+REVIVED = -2.0  # the logarithm of a variance, over that first one
 
 
 class Diffusion(nn.Module):
@@ -97,6 +98,11 @@ class Sensor(nn.Module):
         if not self.given:
             self.fixed.fill_(FIRST_SENSOR_NOISE**2)
             self.log_level.copy_(torch.as_tensor(log_level))
+
+    def revive(self) -> None:
+        """Raise a learned noise that has died away, and so lost its gradient."""
+        if not self.given:
+            self.reset(self.log_level.detach().clamp(min=REVIVED))
 
     def silence(self) -> None:
         """No noise, whatever the level, until the next `reset`."""

@@ -4,10 +4,10 @@ import math
 from itertools import combinations_with_replacement
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from invmeas.arrays import whole_number
 from invmeas.errors import InputError
 from invmeas.sde import Field
 from invmeas.velocity.base import Layout, Velocity
@@ -57,9 +57,7 @@ class Polynomial(Velocity):
 
     def __init__(self, degree: int = 3) -> None:
         super().__init__()
-        if not isinstance(degree, int | np.integer) or degree < 1:
-            raise InputError(f"a polynomial's degree is a whole number from 1, not {degree!r}")
-        self.degree = int(degree)
+        self.degree = whole_number(degree, "a polynomial's degree")
 
     def options(self) -> dict[str, Any]:
         return {"degree": self.degree}

@@ -225,7 +225,7 @@ def test_rates_that_make_no_chain_give_no_density(bad):
         SteadyState(grid, rates)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("mesh", [Grid(PLANE, (40, 50)), disc((40, 50)), scattered(200)])
 def test_cuda_agrees_with_the_cpu(mesh):
     def density_and_slope(device):

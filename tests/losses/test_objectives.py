@@ -146,7 +146,7 @@ def test_no_window_spans_two_records():
 def test_cuda_gives_the_same_loss(name):
     evidence = spiral_evidence()
     tensors = (evidence.states, evidence.weights, evidence.times, evidence.record)
-    moved = Evidence(*(tensor.cuda() for tensor in tensors), delayed=False, seed=0)
+    moved = Evidence(*(tensor.cuda() for tensor in tensors), lag=None, seed=0)
     expected = built(name, shaken(spiral()), evidence).loss()
     found = built(name, shaken(spiral()).cuda(), moved).loss()
     assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-6)
