@@ -1,14 +1,17 @@
-"""What each stage and objective of the default recipe buys: `python -m experiments.ablation`."""
+"""What each stage and objective of the default recipe buys."""
 
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from invmeas import Polynomial, fit, forecast_skill
+from experiments.lab import Lab
+from experiments.output import print_table
+from invmeas import MLP, Polynomial, fit, forecast_skill
 from invmeas.sde import Field, integrate, normal_like, systems
 from invmeas.training import Recipe, Stage
 
@@ -57,9 +60,15 @@ class Problem:
         return paths[1:].transpose(0, 1), times
 
     def outcome(self, states: Tensor, times: Tensor, recipe: Recipe) -> str:
+        started = time.process_time()
+        with warnings.catch_warnings(action="ignore"):  # a failed fit is marked as such
+            score, verified = self._score(states, times, recipe)
+        return f"{score}{'' if verified else ', failed'} ({time.process_time() - started:.0f} s)"
+
+    def _score(self, states: Tensor, times: Tensor, recipe: Recipe) -> tuple[str, bool]:
         """The field's error, after the best change of speed if that is open, or forecast skill."""
         samples = states + self.sensor_noise * normal_like(states, torch.Generator().manual_seed(1))
-        points, started = states.flatten(0, 1), time.process_time()
+        points = states.flatten(0, 1)
         if self.seen == "one signal":
             model = fit(samples[1:, :, :1], times, recipe=recipe, **self.options)
             score = f"{forecast_skill(model, samples[0, :, 0], times).scores['model'].crps:.3f}"
@@ -69,46 +78,63 @@ class Problem:
             got, want = model.velocity(points).flatten(), self.drift(points).flatten()
             got *= (got @ want) / (got @ got) if "time_scale" in model.undetermined else 1
             score = f"{(got - want).norm() / want.norm():.1%}"
-        return (
-            f"{score}{'' if model.verified else ', failed'} ({time.process_time() - started:.0f} s)"
-        )
+        return score, model.verified
 
 
-CUBIC = {"velocity": Polynomial()}
+NETWORK, CUBIC = {"velocity": MLP()}, {"velocity": Polynomial()}
+LORENZ_KNOWN = {"diffusion": 10, "known": {1: "x*(28 - z) - y", 2: "x*y - 8/3*z"}}
 PROBLEMS = [
     Problem(
-        "stiff cycle, untimed, MLP",
-        ("coarse", "fine", "density", "stationarity"),
-        *(van_der_pol, (10, 400, 2), 0.37),
+        title="stiff cycle, untimed, MLP",
+        parts=("coarse", "fine", "density", "stationarity"),
+        drift=van_der_pol,
+        shape=(10, 400, 2),
+        spacing=0.37,
         seen="untimed",
+        options=NETWORK,
     ),
     Problem(
-        "Lorenz-63's first component, 100,000 untimed samples, MLP",
-        ("complete",),
-        *(systems.lorenz63, (2000, 50, 3), 0.5, 10.0),
+        title="Lorenz-63's first component, 100,000 untimed samples, MLP",
+        parts=("complete",),
+        drift=systems.lorenz63,
+        shape=(2000, 50, 3),
+        spacing=0.5,
+        forcing=10.0,
         step=0.01,
         seen="untimed",
-        options={"diffusion": 10, "known": {1: "x*(28 - z) - y", 2: "x*y - 8/3*z"}},
+        options=NETWORK | LORENZ_KNOWN,
     ),
     Problem(
-        "stiff cycle, slow uneven samples, MLP",
-        ("sharpen", "track"),
-        *(van_der_pol, (40, 50, 2), 3.0, 0.0, 0.02, 0.6),
+        title="stiff cycle, slow uneven samples, MLP",
+        parts=("sharpen", "track", "draws"),
+        drift=van_der_pol,
+        shape=(40, 50, 2),
+        spacing=3.0,
+        sensor_noise=0.02,
+        jitter=0.6,
+        options=NETWORK,
     ),
     Problem(
-        "two wells, slow samples, cubic",
-        ("settle", "prune"),
-        *(duffing, (100, 100, 2), 1.0, 0.15),
+        title="two wells, slow samples, cubic",
+        parts=("settle", "prune"),
+        drift=duffing,
+        shape=(100, 100, 2),
+        spacing=1.0,
+        forcing=0.15,
         options=CUBIC,
     ),
     Problem(
-        "Roessler's x alone, held-out CRPS",
-        ("follow", "attraction"),
-        *(roessler, (4, 600, 3), 0.25, 0.0, 0.02),
+        title="Roessler's x alone, held-out CRPS",
+        parts=("follow", "attraction"),
+        drift=roessler,
+        shape=(4, 600, 3),
+        spacing=0.25,
+        sensor_noise=0.02,
         seen="one signal",
         options={"dimension": 4},
     ),
 ]
+QUICK = replace(PROBLEMS[3], parts=("prune",), shape=(30, 30, 2))
 
 
 def without(recipe: Recipe, name: str) -> Recipe:
@@ -124,18 +150,15 @@ def without(recipe: Recipe, name: str) -> Recipe:
     return replace(recipe, scouting=kept(recipe.scouting), finishing=kept(recipe.finishing))
 
 
-def main() -> None:
+def run(lab: Lab) -> None:
+    print_table(["problem", "whole recipe", "without", "then"], _rows(lab.quick))
+
+
+def _rows(quick: bool) -> Iterator[list[str]]:
     recipe = Recipe.of("default")
-    print("| problem | whole recipe | without | then |\n| --- | --- | --- | --- |")
-    with warnings.catch_warnings(action="ignore"):
-        for problem in PROBLEMS:
-            data = problem.record()
-            lead = f"{problem.title} | {problem.outcome(*data, recipe)}"
-            for part in problem.parts:
-                outcome = problem.outcome(*data, without(recipe, part))
-                print(f"| {lead} | `{part}` | {outcome} |", flush=True)
-                lead = " |"
-
-
-if __name__ == "__main__":
-    main()
+    for problem in [QUICK] if quick else PROBLEMS:
+        data = problem.record()
+        lead = [problem.title, problem.outcome(*data, recipe)]
+        for part in problem.parts:
+            yield [*lead, f"`{part}`", problem.outcome(*data, without(recipe, part))]
+            lead = ["", ""]

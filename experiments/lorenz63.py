@@ -17,7 +17,7 @@ def run(lab: Lab) -> None:
     cubic = lab.sweep("polynomial", [*fixed, "velocity=polynomial"], {})
     named = lab.sweep("sigma", [*fixed, *SIGMA], {})
     paper = lab.sweep("paper", [*fixed, "velocity=polynomial", "recipe=paper"], {})
-    network = lab.sweep("mlp", fixed, {})
+    network = lab.sweep("mlp", [*fixed, "velocity=mlp"], {})
     everything = pd.concat([cubic, named, network, paper])
     print_jobs(everything, ["recipe", "velocity", "field_error", "excess"])
     for jobs in (cubic, named):

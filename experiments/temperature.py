@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 import invmeas
@@ -18,9 +17,7 @@ MONTHS = 18
 
 def run(lab: Lab) -> None:
     fixed = ["experiment=temperature", *(["holdout=0.02"] if lab.quick else [])]
-    usual = lab.sweep("dimension", fixed, {"dimension": [2, 3, 4]})
-    monthly = lab.sweep("lag", [*fixed, "lag=30.4"], {"dimension": [2, 4]})
-    jobs = pd.concat([usual, monthly], ignore_index=True)
+    jobs = lab.sweep("dimension", fixed, {"dimension": [2, 3, 4, 5]})
     jobs["CRPS"], jobs["coverage"] = jobs["holdout_crps"], jobs["holdout_coverage"]
     print_jobs(
         jobs, ["dimension", "lag", "CRPS", "coverage"], lag=".0f", CRPS=".3f", coverage=".0%"

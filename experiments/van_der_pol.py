@@ -56,8 +56,12 @@ def inversion(lab: Lab) -> None:
         "velocity": ["polynomial", "piecewise"],
         "optimizer": ["lbfgs", "cg", "adam"],
     }
-    sweeps = [lab.sweep(key, fixed, {key: values}) for key, values in choices.items()]
-    jobs = pd.concat([*sweeps, lab.sweep("paper", [*fixed, "recipe=paper"], {})])
+    network = [*fixed, "velocity=mlp"]
+    sweeps = [
+        lab.sweep(key, fixed if key == "velocity" else network, {key: values})
+        for key, values in choices.items()
+    ]
+    jobs = pd.concat([*sweeps, lab.sweep("paper", [*network, "recipe=paper"], {})])
     points = _states(samples=2000, seed=1)
     jobs["shape_error"] = [
         field_error(invmeas.load(job).velocity, van_der_pol, points, rescale=True)

@@ -53,8 +53,8 @@ def ours(**options: Any) -> list[Attempt]:
 
 def methods(quick: bool) -> Iterator[tuple[str, list[Attempt]]]:
     cubic = invmeas.Polynomial()
-    yield "invmeas, cubic", ours(velocity=cubic, recipe=recipe(quick))
-    yield "invmeas, MLP", ours(recipe=recipe(quick))
+    yield "invmeas, defaults", ours(recipe=recipe(quick))
+    yield "invmeas, MLP", ours(velocity=invmeas.MLP(), recipe=recipe(quick))
     yield "`recipe=paper`, cubic", ours(velocity=cubic, recipe=recipe(quick, "paper"))
     for name, module, attempts in [
         ("PySINDy, cubic", "pysindy", peers.plain_sindy()),

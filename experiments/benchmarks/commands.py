@@ -15,7 +15,7 @@ def measure(rows: int, quick: bool) -> dict[str, float]:
         fit = ["fit", f"data.path='{file}'", "data.group=run", *(QUICK if quick else ())]
         commands = {
             "fit": fit,
-            "fit velocity=polynomial members=2": [*fit, "velocity=polynomial", "members=2"],
+            "fit members=2": [*fit, "members=2"],
             "forecast": ["forecast", f"checkpoint='{folder}/0'"],
             "map steps=n": ["map", f"steps={rows}"],
         }

@@ -3,6 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +18,15 @@ from invmeas.report.fit import Findings, fit_page, fit_pictures
 def measure(rows: int, quick: bool) -> dict[str, float]:
     (samples, times), models = workloads.recording(rows), []
 
-    def fit(velocity: invmeas.MLP | invmeas.Polynomial, members: int = 1) -> None:
+    def fit(columns: int = 2, **options: Any) -> None:
         recipe = workloads.recipe(quick)
-        models.append(
-            invmeas.fit(samples, times, velocity=velocity, members=members, recipe=recipe)
-        )
+        models.append(invmeas.fit(samples[..., :columns], times, recipe=recipe, **options))
 
     taken = {
-        "fit, MLP": seconds(lambda: fit(invmeas.MLP())),
-        "fit, cubic": seconds(lambda: fit(invmeas.Polynomial())),
-        "fit, 2 cubic members": seconds(lambda: fit(invmeas.Polynomial(), members=2)),
+        "fit, MLP": seconds(lambda: fit(velocity=invmeas.MLP())),
+        "fit, defaults": seconds(fit),
+        "fit, 2 members": seconds(lambda: fit(members=2)),
+        "fit, x alone": seconds(lambda: fit(columns=1)),
     }
     model, states, leads = models[0], samples.reshape(-1, 2), SPACING * np.arange(1, 51)
     source = Source(invmeas.Recording(samples, times, ("x", "y"), ()), "Synthetic Brusselator")

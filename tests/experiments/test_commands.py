@@ -40,6 +40,7 @@ STUDIES = {
     "temperature": (r"\| autoregression \| 0\.\d+", ["temperature"]),
     "uncertainty_ensemble": (r"\| mean( \| [\d.]+%){3}", ["ensemble_spread"]),
     "headline": (r"\| mlp \| [\d.]+%", ["headline"]),
+    "ablation": (r"\| `prune` \| [\d.]+%", []),
     "maps": (r"\| `ramp` \| 0\.69", []),
 }
 

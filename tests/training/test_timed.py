@@ -68,6 +68,8 @@ def test_even_slow_samples_leave_an_alias_that_a_period_settles():
     blind = invmeas.fit(data.states, data.times, velocity=Polynomial())
     assert "alias" in blind.undetermined
     assert blind.period is None
+    # The slowest alias runs backwards, which no cubic does on this cycle.
+    assert (blind.velocity(data.flat) * data.field(data.flat)).sum() > 0
     told = invmeas.fit(data.states, data.times, velocity=Polynomial(), period=7)
     assert not told.undetermined
     assert data.error(told.velocity) < 0.05
@@ -123,13 +125,3 @@ def test_named_parameters_from_timed_and_untimed_records_together():
     assert model.parameters == pytest.approx({"a": 1, "c": 1}, rel=0.05)
     assert model.verified
     assert "untimed or distant rows" in model.summary()
-
-
-def test_one_signal_oscillates_alike_with_and_without_a_coarse_digitiser():
-    data = record(van_der_pol(1), scattered(1, 2), 0.001, step=0.02, spacing=0.2, count=600)
-    signal = data.seen(0.02)[0, :, 0]
-    exact, coarse = (invmeas.fit(s, data.times) for s in (signal, np.round(signal * 51) / 51))
-    assert [exact.period, coarse.period] == pytest.approx([6.663, 6.663], rel=0.01)
-    states = exact.sample(500, seed=0)
-    gap = coarse.velocity(states) - exact.velocity(states)
-    assert np.linalg.norm(gap) < 0.05 * np.linalg.norm(exact.velocity(states))

@@ -1,0 +1,76 @@
+"""The linearised paths, their information and their strides, against closed forms."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from planted import SPIRAL, VELOCITIES, dynamics_of, move, normal, shaken, spiral, spiral_evidence
+from torch.testing import assert_close
+
+from invmeas.losses.fisher import information
+from invmeas.losses.flow import Flow
+from invmeas.losses.kalman import Windows
+from invmeas.losses.strides import APART, NUDGES, delay_stride
+from invmeas.velocity import flatten
+
+GAPS = torch.tensor([[0.3, 0.9], [0.0, 0.6]], dtype=torch.float64)
+
+
+def test_a_linear_drift_has_its_exponential_and_its_spread():
+    flow = Flow.run(spiral(), normal(2, 2, 2), GAPS, 16)
+    exact = torch.matrix_exp(GAPS[..., None, None] * SPIRAL)
+    spread = (1 - (-GAPS).exp())[..., None, None] * torch.eye(2)
+    assert_close(flow.transfer, exact, atol=1e-5, rtol=0)
+    assert_close(flow.spreading(spiral()), spread, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["polynomial", "mlp", "equations", "own"])
+@torch.no_grad()
+def test_sensitivities_and_the_adjoint_are_the_ends_slopes(kind):
+    dynamics = shaken(dynamics_of(VELOCITIES[kind]()))
+    flow, start = Flow.run(dynamics, normal(2, 2, 2) / 2, GAPS, 16), flatten(dynamics)
+    direction, pulls = normal(len(start), seed=3) / 3, normal(2, 2, 2, seed=4)
+    slopes = flow.sensitivities(dynamics).double() @ direction[: dynamics.drift_size]
+    adjoint = flow.gradient(dynamics, pulls) @ direction
+    ahead, behind = (flow.ends(move(dynamics, start + s * direction)) for s in (0.01, -0.01))
+    assert_close(slopes, (ahead - behind) / 0.02, atol=1e-3, rtol=0)
+    assert float(adjoint) == pytest.approx(float((slopes * pulls).sum()), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", VELOCITIES)
+def test_single_precision_keeps_a_small_signal_on_a_large_offset(kind):
+    dynamics = shaken(dynamics_of(VELOCITIES[kind](), centre=(1e3, 0), scale=(1e-3, 1)))
+    points = normal(50, 2).float()
+    for function in (dynamics.drift, dynamics.jacobian):
+        exact = function(points.double())
+        assert (function(points) - exact).norm() < 1e-5 * exact.norm()
+
+
+@torch.no_grad()
+def test_mixtures_of_rows_estimate_the_information():
+    dynamics, evidence = spiral(0.2), spiral_evidence(sensor_noise=0.2)
+    windows = Windows.cut(evidence, stride=1, length=8, count=400)
+    flow = Flow.run(dynamics, windows.observed[:, :-1], windows.gaps, 4)
+    whole, mixed = (
+        information(dynamics, windows, flow, 8.0, rows, evidence.generator())
+        for rows in (10**6, 1600)
+    )
+    assert 0 < (mixed - whole).norm() < 0.1 * whole.norm()
+
+
+@pytest.mark.parametrize("lag", [2, 3, 4, 5])
+def test_no_stride_makes_one_delay_a_copy_of_another(lag):
+    evidence = replace(spiral_evidence(gap=0.1), lag=0.1 * lag)
+    leads = [rows / evidence.memory for rows in range(1, 9)]
+    strides = {delay_stride(spiral(), evidence, lead, math.inf) for lead in leads}
+    assert strides == set(range(1, 9)) - {lag}
+
+
+def test_a_stride_ends_where_paths_part():
+    """Under dx/dt = x along one of two axes, the mean square distance grows as exp(2 t) / 2."""
+    dynamics, evidence = spiral(), replace(spiral_evidence(gap=0.1), lag=100.0)
+    dynamics.velocity.weights.data[1:] = torch.tensor([[1.0, 0.0], [0.0, -1.0]])
+    evidence = replace(evidence, states=evidence.states / 1000)  # far from the field's limits
+    parting = math.log(2 * APART / NUDGES[0]) / 2
+    assert 0.1 * delay_stride(dynamics, evidence, 0.2, math.inf) == pytest.approx(parting, abs=0.7)
