@@ -65,7 +65,6 @@ finishing:
     name: settle
     clock: true
     adapt_prior: true
-    test_form: true
     doubt_sensor: true
     rounds: 10
     tolerance: 3
@@ -76,4 +75,4 @@ finishing:
       density: *held
       draws: *draws
       transitions: {lead: 0.7, delay_lead: 8, delay_spread: 0.4, budget: 100000, debias: true}
-  - {<<: *settle, name: prune, prune: true, test_form: false, doubt_sensor: false, rounds: 3}
+  - {<<: *settle, name: prune, test_form: true, prune: true, doubt_sensor: false, rounds: 3}

@@ -23,9 +23,10 @@ from invmeas.training.runner import Runner
 from invmeas.training.search import Outcome, Search
 from invmeas.training.settings import Settings
 from invmeas.training.verification import POOL
-from invmeas.velocity import MLP, VELOCITIES, Polynomial
+from invmeas.velocity import MLP, VELOCITIES, Polynomial, Velocity
 
-WIDEST = {3: 5, 2: 12}  # the most coordinates in which a polynomial of each degree is tried first
+#: The degrees to try before a network, each with the numbers of coordinates that it is tried in.
+DEGREES = {2: range(3, 13), 3: range(1, 6)}
 
 
 @dataclass
@@ -65,16 +66,16 @@ class Fitting:
 
     def _fit(self, observations: Observations, seed: int) -> Model:
         """By the velocity asked for, or else by a polynomial if that serves, or else a network."""
-        if (velocity := self._given_velocity()) is not None:
-            search = self._search(observations, velocity, seed)
+        if (given := self._given_velocity()) is not None:
+            search = self._search(observations, given, seed)
             return self._model(search.best(), search.runner.evidence)
         outcomes = []
-        if (polynomial := self._first_guess()) is not None:
-            search = self._search(observations, polynomial, seed)
-            outcomes = [trial] if (trial := search.trial()) else []
-        if not (outcomes and outcomes[0].verdict.passed):
-            search = self._search(observations, MLP(), seed)
-            outcomes.append(search.best())
+        for velocity in [*self._first_guesses(), MLP()]:
+            search = self._search(observations, velocity, seed)
+            if outcome := search.best() if velocity.flexible else search.trial():
+                outcomes.append(outcome)
+                if outcome.verdict.passed:
+                    break
         best = min(outcomes, key=lambda outcome: outcome.verdict.excess)
         return self._model(best, search.runner.evidence)
 
@@ -102,17 +103,16 @@ class Fitting:
             return copy.deepcopy(dynamics.velocity).requires_grad_(True)
         return VELOCITIES[kind](**options)
 
-    def _first_guess(self) -> Polynomial | None:
-        """A polynomial that is quick to fit, if the recipe can tell whether the data accept it.
+    def _first_guesses(self) -> list[Velocity]:
+        """Polynomials that are quick to fit, if the recipe can tell whether the data accept them.
 
         It cannot in delay coordinates, where successive errors are far from independent.
         """
-        if self.observations.embedding is not None:
-            return None
-        dimension = len(self.observations.names)
-        degrees = [degree for degree, most in WIDEST.items() if dimension <= most]
         tested = any(stage.test_form for stage in self.settings.stages().finishing)
-        return Polynomial(max(degrees)) if tested and degrees else None
+        if not tested or self.observations.embedding is not None:
+            return []
+        dimension = len(self.observations.names)
+        return [Polynomial(degree) for degree, tried in DEGREES.items() if dimension in tried]
 
     def _model(self, outcome: Outcome, evidence: Evidence) -> Model:
         best = outcome.candidate

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +23,19 @@ NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network wou
 def misfit(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool) -> float | None:
     """How far the waves would move the field, as a share of it, or None if that does not matter.
 
-    They are fitted by one Gauss-Newton step on the objectives of `stage`, under the Gaussian prior
-    that makes the data most likely.
+    Debiasing can mislead where simulated records stray beyond the data, and the filter's bias can
+    mislead without it. A true misfit shows either way.
     """
+    share = _wave_share(dynamics, stage, runner, clocked)
+    options = stage.objectives.get("transitions", {})
+    if share and options.get("debias"):
+        plain = {**stage.objectives, "transitions": {**options, "debias": False}}
+        return _wave_share(dynamics, replace(stage, objectives=plain), runner, clocked) and share
+    return share
+
+
+def _wave_share(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool) -> float | None:
+    """By one Gauss-Newton step, under the Gaussian prior that makes the data most likely."""
     wavy = copy.deepcopy(dynamics)
     wavy.velocity = _Wavy(wavy.velocity, wavy.layout, runner.evidence)
     objectives = informative(runner.objectives(stage, wavy, clocked)).values()
