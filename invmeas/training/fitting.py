@@ -59,8 +59,7 @@ class Fitting:
     def snapshot(self, module: StageModule) -> Model:
         """The unverified model of a stage that is still running."""
         dynamics, evidence = module.dynamics, module.evidence
-        clocked = any(objective.needs_clock for objective in module.objectives.values())
-        doubts = () if clocked else tuple(DOUBTS.keys() - {"alias"})
+        doubts = () if module.clocked else tuple(DOUBTS.keys() - {"alias"})
         provenance = self._provenance(doubts, None, None, ())
         return Model(copy.deepcopy(dynamics).cpu(), evidence.draw(POOL).cpu(), provenance, None)
 

@@ -16,6 +16,7 @@ from invmeas.training.recipe import Stage
 from invmeas.velocity import MLP, Dynamics
 
 STILL = 1e-3  # a round that changes the drift and the diffusion by less than this share is idle
+STRAYED = 0.7  # a change of the drift beyond which the paths linearised for this round mislead
 
 
 class StageModule(LightningModule):
@@ -28,6 +29,7 @@ class StageModule(LightningModule):
         self.dynamics, self.objectives = dynamics, objectives
         self.stage, self.optimizer_name = stage, optimizer
         self.evidence = next(iter(objectives.values())).evidence
+        self.clocked = any(objective.needs_clock for objective in objectives.values())
         self.probes = self.evidence.draw(256)
         self.terms: dict[str, float] = {}  # of the lowest loss in this round
         self.losses: list[float] = []  # every loss evaluated in this round
@@ -63,10 +65,7 @@ class StageModule(LightningModule):
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.sound = copy.deepcopy(self.dynamics.state_dict())
         gain = self.losses[0] - min(self.losses)
-        change = max(
-            float((now - before).norm() / (before.norm() + floor))
-            for now, before, floor in zip(self._behaviour(), self.before, (0, 1e-3), strict=True)
-        )
+        change = max(self._changes())
         tolerance, optimizer = self.stage.tolerance, self.trainer.optimizers[0]
         if isinstance(optimizer, GaussNewton):  # a damped step can gain little far from the optimum
             enough = tolerance + self.stage.leeway * self.dynamics.drift_size
@@ -80,6 +79,9 @@ class StageModule(LightningModule):
 
     @torch.no_grad()
     def value(self) -> float:
+        """The loss, or infinity where it cannot be had or the round has strayed too far."""
+        if self.clocked and not self._changes()[0] < STRAYED:
+            return math.inf
         try:
             self.training_step()
         except SolveError:
@@ -90,6 +92,13 @@ class StageModule(LightningModule):
     def curvature(self) -> Tensor:
         self.curvatures = {name: term.curvature() for name, term in self.objectives.items()}
         return torch.stack(list(self.curvatures.values())).sum(0)
+
+    def _changes(self) -> list[float]:
+        """Of the drift and of the diffusion in this round, as shares of what they were."""
+        return [
+            float((now - before).norm() / (before.norm() + floor))
+            for now, before, floor in zip(self._behaviour(), self.before, (0, 1e-3), strict=True)
+        ]
 
     @torch.no_grad()
     def _behaviour(self) -> tuple[Tensor, Tensor]:
