@@ -13,7 +13,7 @@ class Sweeps:
     """Room for solves with right sides of shape (n, *`columns`), which it keeps in slot order."""
 
     def __init__(self, plan: Plan, steps: list[Step], columns: tuple[int, ...]) -> None:
-        self._plan, width = plan, math.prod(columns)
+        self._slots, self._occupants, width = plan.slots, plan.occupants, math.prod(columns)
         both = plan.slots.new_empty(2, len(plan.occupants), *columns, dtype=torch.float64)
         self._right, self._solution = both
         self._ground = self._solution[-1]
@@ -28,7 +28,7 @@ class Sweeps:
             start += right.numel()
 
     def solve(self, right: Tensor, transposed: bool) -> Tensor:
-        torch.index_select(right, 0, self._plan.occupants, out=self._right)
+        torch.index_select(right, 0, self._occupants, out=self._right)
         # For one column, `scatter_add_` takes half the time.
         add = self._right.scatter_add_ if right.ndim == 1 else self._right.index_add_
         for step, share, others in self._turns:
@@ -48,4 +48,4 @@ class Sweeps:
             torch.index_select(self._solution, 0, step.others, out=others)
             step.collect(share, transposed)
         with torch.inference_mode(False):  # so that autograd can use the result
-            return self._solution.index_select(0, self._plan.slots)
+            return self._solution.index_select(0, self._slots)

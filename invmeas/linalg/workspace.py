@@ -83,7 +83,8 @@ def _allocate(plan: Plan) -> Memory:
     )
 
 
-# Kept beside the plans, so that a plan can be copied or pickled without it.
+# Kept beside the plans, so that a plan can be copied or pickled without it. A workspace must not
+# refer to its plan, or neither would ever be freed.
 _IDLE: WeakKeyDictionary[Plan, deque[Workspace]] = WeakKeyDictionary()
 
 

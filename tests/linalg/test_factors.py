@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -139,3 +141,13 @@ def test_a_block_with_several_traps_is_inverted_in_every_entry(size):
     occupancy = inverse.solve(mass * drain, torch.empty_like(mass), transposed=True)
     np.testing.assert_allclose(occupancy, mass, rtol=1e-9)
     np.testing.assert_allclose(inverse.solve(drain, torch.empty_like(mass)), 1, rtol=1e-9)
+
+
+def test_a_plan_is_freed_with_its_memory():
+    points, edges, weights, leak = random_graph(100, 2, 4, seed=0)
+    plan = Plan(edges, points)
+    Factors(plan, weights, leak).solve_ones()
+    alive = weakref.ref(plan)
+    del plan
+    gc.collect()
+    assert alive() is None
