@@ -42,7 +42,7 @@ class Attraction(Objective):
     def refresh(self) -> None:
         dynamics = self.dynamics
         reach = dynamics.forcing_within(self.ends[:, 1], 1 / dynamics.rate).sum()
-        self.outside = self.distances / (self.distances + reach)
+        self.outside = self.distances / (self.distances + reach + dynamics.velocity.grain**2)
 
     def loss(self) -> Tensor:
         return self.weight * self._shortfall().square().sum() / 2

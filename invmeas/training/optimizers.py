@@ -13,6 +13,8 @@ from invmeas.velocity import Dynamics, flatten
 
 ITERATIONS = 20
 STRIDE = 3.0  # the most that one step changes the logarithm of the rate or of a noise
+NEGLIGIBLE = 0.02  # a gain in log-likelihood
+NOISE_SCALE = 30.0  # a curvature, by which the damping restrains a noise that has next to none
 MOST_PARAMETERS = 3000  # Gauss-Newton holds a dense square matrix of them
 
 
@@ -20,6 +22,7 @@ class Problem(Protocol):
     """What an optimizer may ask beyond the closure's loss and gradient."""
 
     dynamics: Dynamics
+    clocked: bool  # it compares states across time
 
     def value(self) -> float:
         """The loss alone, infinite where it cannot be had."""
@@ -82,7 +85,7 @@ class GaussNewton(_LineOptimizer):
             slope = gradient + matrix @ move  # what the quadratic model expects after the move
             promised = -float(move @ (gradient + slope)) / 2
             gained = -math.inf if failed else loss - self._value_at(start + move)
-            if -math.inf < gained < promised / 2 and promised > 1:
+            if -math.inf < gained < promised / 2 and promised > NEGLIGIBLE:
                 # A narrow valley bends away from a straight step. The gradient's surprise at the
                 # step's end leads back to the floor, on the same factors.
                 self._differentiate(closure)
@@ -95,7 +98,7 @@ class GaussNewton(_LineOptimizer):
                 self.ratio, self.previous = min(gained / promised, 1), move
                 self.damping = max(self.damping * max(0.05, 1 - (2 * self.ratio - 1) ** 3), 1e-12)
                 return loss
-            if 0 <= promised < 0.01 and not failed:
+            if 0 <= promised < NEGLIGIBLE and not failed:
                 break
             self.damping, self.previous = self.damping * 4 * 2**attempt, None
         _move(dynamics, start)
@@ -105,10 +108,12 @@ class GaussNewton(_LineOptimizer):
         """The curvature in the free parameters, and the diagonal that the damping multiplies."""
         dynamics, matrix = self.problem.dynamics, self.problem.curvature()
         size, free = dynamics.drift_size, dynamics.free()
-        scale = matrix.diagonal() + 1e-3
-        scale[:size] = scale[:size].mean()
+        scale = matrix.diagonal() + NOISE_SCALE
+        scale[:size] = matrix.diagonal()[:size].mean() + 1e-3
         # A vanishing noise loses its curvature faster than its gradient. This bounds its steps.
-        matrix.diagonal()[size:].clamp_(min=gradient[size:].abs() / 1.5)
+        # Without transitions, slower is better still: a lingering noise smooths the way.
+        noises, bound = matrix.diagonal()[size:], gradient[size:].abs() / 1.5
+        noises.copy_(noises.maximum(bound) if self.problem.clocked else noises + bound)
         matrix *= free.outer(free)
         for floor in (1e-11, 1e-8, 1e-5):  # rounding can leave the matrix short of definite
             self.root, failed = torch.linalg.cholesky_ex(matrix + (floor * scale).diag())

@@ -40,6 +40,8 @@ class Velocity(nn.Module):
     dense: ClassVar[bool] = True
     #: A rough cost of one evaluation, in nanoseconds. Budgets divide by it.
     work: int = 20
+    #: The distance below which its slopes mean nothing.
+    grain: float = 0.0
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         """Create the parameters."""

@@ -45,7 +45,7 @@ class PiecewiseConstant(Velocity):
         low, high = torch.tensor(layout.bounds, dtype=torch.float64).T
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("widths", (high - low) / torch.tensor(layout.shape), persistent=False)
-        self.learned = layout.learned
+        self.learned, self.grain = layout.learned, 2 * float(self.widths.norm())
         self.faces = nn.ModuleList(
             _Faces(
                 [n + (a == axis) for a, n in enumerate(layout.shape)], high - low, self.smoothness

@@ -13,6 +13,8 @@ TRUTH = {"a": 1.3, "b": 0.7, "c": -0.4}
 class Planted:
     """Least squares that is nonlinear in its parameters, and zero at `TRUTH`."""
 
+    clocked = False
+
     def __init__(self):
         formulas = ["sin(a*x) + c*y", "exp(b*y) * a"]
         points = normal(60, 2) / 2
