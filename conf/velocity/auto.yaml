@@ -1,4 +1,5 @@
-# The default velocity, or that of `init`. Setting a key picks the velocity that has it.
+# A polynomial if the data accept one and otherwise a network, or the velocity of `init`.
+# Setting a key picks the velocity that has it.
 name: null
 width: null
 depth: null

@@ -1,7 +1,7 @@
 # One very short stage, for `--quick`. It shows that a study runs, and its figures mean nothing.
 scouting:
   - name: quick
-    rounds: 2
+    rounds: 4
     tolerance: 0
     hold: [sensor]
     objectives:

@@ -30,7 +30,8 @@ class Transitions(Objective):
     The filter separates the sensor's noise from the forcing, and integrates the model across each
     gap. A dense record is thinned to a `lead` in units of its memory. Delay coordinates are only
     roughly a Markov state, and a longer `delay_lead` makes their model right over the times that
-    matter. At most `budget` gaps are used, so neither time nor memory grows with the record.
+    matter, as far as forcing adds no more variance than `delay_spread`. At most `budget` gaps are
+    used, so neither time nor memory grows with the record.
 
     The filter's Gaussian picture is biased where paths spread far within a gap. `debias` runs it
     on records simulated from the model too, and subtracts the gradient that it has there. Where the
@@ -48,13 +49,14 @@ class Transitions(Objective):
         lead: float,
         budget: int,
         delay_lead: float | None = None,
-        delay_spread: float = math.inf,
+        delay_spread: float = WIDEST,
         debias: bool = False,
     ) -> None:
         super().__init__(dynamics, evidence)
         self.debias, self.probes = debias and not evidence.delayed, evidence.draw(1000)
         if evidence.delayed:
-            stride = delay_stride(dynamics, evidence, delay_lead or lead, delay_spread)
+            spread = delay_spread if delay_lead else math.inf
+            stride = delay_stride(dynamics, evidence, delay_lead or lead, spread)
         else:
             stride = stride_within(dynamics, evidence, lead, WIDEST)
         while not len(windows := Windows.cut(evidence, stride, WINDOW, budget // WINDOW)):

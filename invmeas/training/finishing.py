@@ -52,14 +52,15 @@ def finish(
     for stage in stages:
         if not runner.can_run(stage, candidate.dynamics, candidate.clocked):
             continue
-        if stage.test_form and isinstance(candidate.dynamics.velocity, Polynomial):
+        polynomial = isinstance(candidate.dynamics.velocity, Polynomial)
+        if stage.test_form and polynomial and candidate.covariance is not None:
             found = misfit(candidate.dynamics, stage, runner, candidate.clocked)
             candidate = replace(candidate, misfit=found)
             if found and on_trial:
                 break
         before = replace(candidate, dynamics=copy.deepcopy(candidate.dynamics))
         if runner.evidence.delayed and not stage.prune:
-            # There it also holds the model's error, which a longer lead brings back.
+            # The sensor's noise then holds the model's error too, which a longer lead brings back.
             candidate.dynamics.sensor.revive()
         if stage.prune:
             candidate = _pruned(candidate, stage, runner)

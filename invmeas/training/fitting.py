@@ -13,6 +13,7 @@ from invmeas.errors import InputError
 from invmeas.losses import Evidence
 from invmeas.model import DOUBTS, Ensemble, Model, Provenance, Verdict
 from invmeas.training import starts
+from invmeas.training.choice import velocities
 from invmeas.training.finishing import Candidate
 from invmeas.training.identifiability import open_questions
 from invmeas.training.journal import Journal
@@ -23,10 +24,6 @@ from invmeas.training.runner import Runner
 from invmeas.training.search import Outcome, Search
 from invmeas.training.settings import Settings
 from invmeas.training.verification import POOL
-from invmeas.velocity import MLP, VELOCITIES, Polynomial, Velocity
-
-#: The degrees to try before a network, each with the numbers of coordinates that it is tried in.
-DEGREES = {2: range(3, 13), 3: range(1, 6)}
 
 
 @dataclass
@@ -64,14 +61,11 @@ class Fitting:
         return Model(copy.deepcopy(dynamics).cpu(), evidence.draw(POOL).cpu(), provenance, None)
 
     def _fit(self, observations: Observations, seed: int) -> Model:
-        """By the velocity asked for, or else by a polynomial if that serves, or else a network."""
-        if (given := self._given_velocity()) is not None:
-            search = self._search(observations, given, seed)
-            return self._model(search.best(), search.runner.evidence)
-        outcomes = []
-        for velocity in [*self._first_guesses(), MLP()]:
+        """By the first velocity that the data accept and that passes, or else the nearest miss."""
+        outcomes, tried = [], velocities(self.settings, observations)
+        for velocity in tried:
             search = self._search(observations, velocity, seed)
-            if outcome := search.best() if velocity.flexible else search.trial():
+            if outcome := search.best() if velocity is tried[-1] else search.trial():
                 outcomes.append(outcome)
                 if outcome.verdict.passed:
                     break
@@ -91,27 +85,6 @@ class Fitting:
             )
         initial = starts.earlier_fit(settings.init, blank, evidence) if settings.init else None
         return Search(blank, recipe, runner, observations.even, settings.period, initial)
-
-    def _given_velocity(self) -> nn.Module | None:
-        """The one asked for, or else the kind that `init` has."""
-        if self.settings.velocity is not None or self.settings.init is None:
-            return self.settings.velocity
-        dynamics = self.settings.init.members[0].dynamics
-        kind, options = (dynamics.blueprint()[key] for key in ("velocity", "options"))
-        if kind is None:
-            return copy.deepcopy(dynamics.velocity).requires_grad_(True)
-        return VELOCITIES[kind](**options)
-
-    def _first_guesses(self) -> list[Velocity]:
-        """Polynomials that are quick to fit, if the recipe can tell whether the data accept them.
-
-        It cannot in delay coordinates, where successive errors are far from independent.
-        """
-        tested = any(stage.test_form for stage in self.settings.stages().finishing)
-        if not tested or self.observations.embedding is not None:
-            return []
-        dimension = len(self.observations.names)
-        return [Polynomial(degree) for degree, tried in DEGREES.items() if dimension in tried]
 
     def _model(self, outcome: Outcome, evidence: Evidence) -> Model:
         best = outcome.candidate

@@ -44,6 +44,8 @@ def _wave_share(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool)
     gradient = wavy.gradient(torch.stack([objective.loss() for objective in objectives]).sum())
     with torch.no_grad():
         matrix = torch.stack([objective.curvature() for objective in objectives]).sum(0)
+    if not (matrix.sum() + gradient.sum()).isfinite():  # a lost fit is for the verdict to judge
+        return None
     matrix.diagonal().mul_(1 + 1e-6).add_(1e-6)
 
     # The model's own parameters follow the waves, so only what they cannot imitate counts.

@@ -19,8 +19,9 @@ def remarks(best: Candidate, evidence: Evidence, settings: Settings) -> list[str
     where = "" if "density" in terms else f"without a mesh in {evidence.dimension} coordinates, "
     notes = [f"Fitted {where}by {optimizer} on {used}."]
     if best.misfit:
+        error = f"roughly {best.misfit:.0%}" if best.misfit < 1 else "much of its size"
         notes.append(
-            f"The data reject this polynomial, whose field errs by roughly {best.misfit:.0%}; "
+            f"The data reject this polynomial, whose field errs by {error}; "
             "try a higher degree or a network."
         )
     if evidence.timed and not best.clocked:

@@ -128,7 +128,7 @@ class Search:
         if found and has_fixed_pace(found[0][0].dynamics, evidence):
             found = [(c, r) for c, r in found if abs(math.log(r.factor)) < 0.3] or found
         # A flexible velocity fits a distribution in either direction, so its loss says nothing.
-        bar = math.inf if self.blank.velocity.flexible else min(c.loss for c in scouted) + 2 * TIE
+        bar = math.inf if self.blank.velocity.flexible else min(c.loss for c in scouted) + TIE
         readings = [replace(reading, outclassed=c.loss > bar) for c, reading in found]
         order, aliased = clock.rank(readings, self.even, self.period)
         for index in order[:ATTEMPTS]:

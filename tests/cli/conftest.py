@@ -11,7 +11,7 @@ from invmeas.cli import main
 TINY = """
 scouting:
   - name: tiny
-    rounds: 3
+    rounds: 5
     tolerance: 0
     hold: [sensor]
     objectives:

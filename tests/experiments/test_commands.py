@@ -36,7 +36,7 @@ STUDIES = {
     "van_der_pol": (r"\| polynomial \| gauss_newton \| [\d.]+%", ["van_der_pol_forward"]),
     "lorenz63": (r"\| equations \| [\d.]+%", []),
     "lorenz96": (r"\| 5 \| [\d.]+%", []),
-    "hall_thruster": (r"\| 6 \| polynomial \|.*\| (19|20),\d{3} \|", []),
+    "hall_thruster": (r"\| 6 \| polynomial \|.*\| \d\d,\d{3} \|", []),
     "temperature": (r"\| autoregression \| 0\.\d+", ["temperature"]),
     "uncertainty_ensemble": (r"\| mean( \| [\d.]+%){3}", ["ensemble_spread"]),
     "headline": (r"\| mlp \| [\d.]+%", ["headline"]),

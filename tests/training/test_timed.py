@@ -68,7 +68,7 @@ def test_even_slow_samples_leave_an_alias_that_a_period_settles():
     blind = invmeas.fit(data.states, data.times, velocity=Polynomial())
     assert "alias" in blind.undetermined
     assert blind.period is None
-    # The slowest alias runs backwards, which no cubic does on this cycle.
+    # The slowest alias runs backwards, and a cubic fits this cycle clearly worse that way.
     assert (blind.velocity(data.flat) * data.field(data.flat)).sum() > 0
     told = invmeas.fit(data.states, data.times, velocity=Polynomial(), period=7)
     assert not told.undetermined
