@@ -59,9 +59,8 @@ def finish(
             if found and on_trial:
                 break
         before = replace(candidate, dynamics=copy.deepcopy(candidate.dynamics))
-        if runner.evidence.delayed and not stage.prune:
-            # The sensor's noise then holds the model's error too, which a longer lead brings back.
-            candidate.dynamics.sensor.revive()
+        if stage.doubt_sensor or (runner.evidence.delayed and not stage.prune):
+            sensor.revive(candidate.dynamics, runner.evidence)
         if stage.prune:
             candidate = _pruned(candidate, stage, runner)
         elif stage.doubt_sensor and sensor.is_faint(candidate.dynamics, runner.evidence):
@@ -107,10 +106,11 @@ def _pruned(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
 def _doubting_sensor(candidate: Candidate, stage: Stage, runner: Runner) -> Candidate:
     """Run the stage without the sensor's noise unless the data insist on it.
 
-    Where they only lean that way, they are asked again once the rest has been fitted without it.
+    Close samples can often say so at once. Otherwise the data are asked once the rest has been
+    fitted without it, as the filter's bias passes for sensor noise until then.
     """
     dynamics = candidate.dynamics
-    need = sensor.need(dynamics, runner.evidence, stage)
+    need = sensor.need(dynamics, runner.evidence, stage) if runner.evidence.dense else 1.0
     if need < INSISTENT:
         level = dynamics.sensor.log_level.detach().clone()
         dynamics.sensor.silence()

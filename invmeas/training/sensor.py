@@ -9,6 +9,7 @@ from invmeas.training.recipe import Stage
 from invmeas.velocity import Dynamics
 
 NEAR_ZERO = -4.0  # a logarithm of the sensor's level, at which it still has a gradient
+DELAY_FLOOR = 3.4e-4  # a standardised variance
 
 
 @torch.no_grad()
@@ -40,3 +41,13 @@ def need(dynamics: Dynamics, evidence: Evidence, stage: Stage) -> float:
     in_errors = covariance[levels] / covariance.diagonal()[levels, None].sqrt()
     bar = 2 + (in_errors @ transitions.bias).abs() / 7 + transitions.windows.gaps.numel() / 20_000
     return float((-(in_errors @ gradient) / bar).nan_to_num(0).max())
+
+
+def revive(dynamics: Dynamics, evidence: Evidence) -> None:
+    """Raise a sensor noise that an earlier stage let die away, and that so lost its gradient.
+
+    The filter's bias does that to a faint one. In delay coordinates the noise also holds the
+    model's error, which a longer lead brings back.
+    """
+    forcing = dynamics.forcing_within(evidence.draw(500), evidence.spacing)
+    dynamics.sensor.raise_to(DELAY_FLOOR if evidence.delayed else forcing / 16)

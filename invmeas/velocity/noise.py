@@ -13,7 +13,6 @@ from invmeas.velocity.polynomial import Monomials
 FORMS = ("scalar", "diagonal", "full", "state")
 FIRST_DIFFUSION = 0.03  # standardised, at unit speed
 FIRST_SENSOR_NOISE = 0.05  # standardised
-REVIVED = -2.0  # the logarithm of a variance, over that first one
 
 
 class Diffusion(nn.Module):
@@ -99,10 +98,13 @@ class Sensor(nn.Module):
             self.fixed.fill_(FIRST_SENSOR_NOISE**2)
             self.log_level.copy_(torch.as_tensor(log_level))
 
-    def revive(self) -> None:
-        """Raise a learned noise that has died away, and so lost its gradient."""
+    def raise_to(self, variances: Tensor | float) -> None:
+        """Raise a learned noise to at least `variances` (d,), but not past the first guess."""
         if not self.given:
-            self.reset(self.log_level.detach().clamp(min=REVIVED))
+            floor = (
+                (variances / torch.full_like(self.fixed, FIRST_SENSOR_NOISE**2)).log().clamp(max=0)
+            )
+            self.reset(self.log_level.detach().maximum(floor[: len(self.log_level)]))
 
     def silence(self) -> None:
         """No noise, whatever the level, until the next `reset`."""
