@@ -101,10 +101,9 @@ class Sensor(nn.Module):
     def raise_to(self, variances: Tensor | float) -> None:
         """Raise a learned noise to at least `variances` (d,), but not past the first guess."""
         if not self.given:
-            floor = (
-                (variances / torch.full_like(self.fixed, FIRST_SENSOR_NOISE**2)).log().clamp(max=0)
-            )
-            self.reset(self.log_level.detach().maximum(floor[: len(self.log_level)]))
+            ratios = variances / torch.full_like(self.fixed, FIRST_SENSOR_NOISE**2)
+            floor = ratios[: len(self.log_level)].log().clamp(max=0)
+            self.reset(self.log_level.detach().maximum(floor))
 
     def silence(self) -> None:
         """No noise, whatever the level, until the next `reset`."""
