@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
+from planted import Own
 
 import invmeas
 
@@ -22,11 +23,15 @@ def test_the_present_format_is_among_them():
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_checkpoint_opens_whole(path):
-    model, then = invmeas.load(path), json.loads(path.with_suffix(".json").read_text())
+    model = invmeas.load(path, velocity=Own() if path.stem == "own" else None)
+    then = json.loads(path.with_suffix(".json").read_text())
     assert_allclose(model.velocity(then["states"]), then["velocity"], rtol=1e-9)
     assert_allclose(model.diffusion_at(then["states"]), then["diffusion"], rtol=1e-9)
     assert_allclose(model.sensor_noise, then["sensor_noise"], rtol=1e-9)
     assert list(model.names) == then["names"]
     assert sorted(model.undetermined) == then["undetermined"]
     assert (model.verified, len(model.members)) == (then["verified"], then["members"])
+    assert model.period == then.get("period", model.period)
+    assert then.get("parameters", {}).items() <= model.parameters.items()
+    assert all(note in model.summary() for note in then.get("notes", []))
     assert model.simulate(model.sample(3), [0, 1]).shape == (2, 3, len(model.names))
