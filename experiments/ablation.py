@@ -12,7 +12,7 @@ from torch import Tensor
 from experiments.lab import Lab
 from experiments.output import print_table
 from invmeas import MLP, Polynomial, fit, forecast_skill
-from invmeas.sde import Field, integrate, normal_like, systems
+from invmeas.dynamics import Field, integrate, normal_like, systems
 from invmeas.training import Recipe, Stage
 
 

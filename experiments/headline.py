@@ -9,9 +9,9 @@ from experiments.lab import Lab, print_jobs
 from experiments.output import save
 from experiments.truth import record
 from invmeas.data import examples
+from invmeas.dynamics.systems import van_der_pol
 from invmeas.model import Fitted
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
-from invmeas.sde.systems import van_der_pol
 
 SAMPLES, FORCING, SENSOR_NOISE = 2000, 0.02, 0.1
 VIEW = [(-3.0, 3.0), (-3.6, 3.6)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from invmeas.sde import Field, integrate, normal_like
+from invmeas.dynamics import Field, integrate, normal_like
 
 
 def field_error(learned: Callable, true: Field, points: np.ndarray, rescale: bool = False) -> float:

@@ -8,8 +8,8 @@ from experiments.lab import Lab
 from experiments.output import print_table, save
 from experiments.truth import field_error
 from invmeas.data import examples
+from invmeas.dynamics.systems import van_der_pol
 from invmeas.report.portraits import spread_map
-from invmeas.sde.systems import van_der_pol
 
 MEMBERS, SAMPLES = 5, 1000
 

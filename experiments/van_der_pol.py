@@ -10,8 +10,8 @@ from experiments.lab import Lab, print_jobs
 from experiments.output import print_table, save
 from experiments.truth import field_error
 from invmeas.data import examples
+from invmeas.dynamics.systems import van_der_pol
 from invmeas.report.canvas import label, panels
-from invmeas.sde.systems import van_der_pol
 
 EXPERIMENT = "experiment=van_der_pol"
 BOX, BINS = [(-4.0, 4.0), (-5.0, 5.0)], 50

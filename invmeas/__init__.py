@@ -14,7 +14,7 @@ _HOMES = {
     "model": ["Ensemble", "Forecast", "Model", "load"],
     "model.skill": ["forecast_skill"],
     "training": ["fit"],
-    "velocity": ["MLP", "Equations", "PiecewiseConstant", "Polynomial"],
+    "dynamics": ["MLP", "Equations", "PiecewiseConstant", "Polynomial"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = [*_HOME_OF, "maps"]

@@ -1,4 +1,4 @@
-"""Dynamics, evidence and models with planted parameters, whose behaviour has a closed form."""
+"""Dynamics, dataset and models with planted parameters, whose behaviour has a closed form."""
 
 import math
 from dataclasses import replace
@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from invmeas import MLP, Equations, Model, PiecewiseConstant, Polynomial
-from invmeas.losses import Evidence
+from invmeas.dynamics import SDE, Layout, flatten
 from invmeas.model import Provenance, Verdict
-from invmeas.velocity import Dynamics, Layout, flatten
+from invmeas.objectives import Dataset
 
 needs_cuda = pytest.mark.usefixtures("cuda")
 
@@ -44,7 +44,7 @@ def normal(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 
-def dynamics_of(velocity, centre=(0, 0), scale=(1, 1), *, names=None, known=None, **settings):
+def sde_of(velocity, centre=(0, 0), scale=(1, 1), *, names=None, known=None, **settings):
     known, axes = known or {}, range(len(centre))
     layout = Layout(
         names=names or tuple(f"x{axis}" for axis in axes),
@@ -52,7 +52,7 @@ def dynamics_of(velocity, centre=(0, 0), scale=(1, 1), *, names=None, known=None
         bounds=((-5.0, 5.0),) * len(axes),
         shape=(4,) * len(axes),
     )
-    return Dynamics(
+    return SDE(
         velocity,
         layout,
         centre=torch.tensor(centre, dtype=torch.float64),
@@ -83,20 +83,20 @@ def shaken(module, size=0.2, seed=1):
 @torch.no_grad()
 def spiral(sensor_noise=0.0):
     """dX = SPIRAL X dt + dW, with a linear velocity and a diagonal D to learn."""
-    dynamics = dynamics_of(Polynomial(1), diffusion="diagonal", sensor_noise=sensor_noise)
-    dynamics.velocity.weights[1:] = SPIRAL.T
-    dynamics.diffusion.set_level(0.5)
-    return dynamics
+    sde = sde_of(Polynomial(1), diffusion="diagonal", sensor_noise=sensor_noise)
+    sde.velocity.weights[1:] = SPIRAL.T
+    sde.diffusion.set_level(0.5)
+    return sde
 
 
-def spiral_evidence(records=100, length=33, gap=0.4, sensor_noise=0.0):
+def spiral_dataset(records=100, length=33, gap=0.4, sensor_noise=0.0):
     """Records of the spiral, drawn from its exact transition law."""
     carrier, kick = torch.matrix_exp(gap * SPIRAL), math.sqrt(1 - math.exp(-gap))
     states = normal(records, length, 2)
     for row in range(1, length):
         states[:, row] = states[:, row - 1] @ carrier.T + kick * states[:, row]
     states = (states + sensor_noise * normal(*states.shape, seed=2)).flatten(0, 1)
-    return Evidence(
+    return Dataset(
         states=states,
         weights=torch.full_like(states[:, 0], 1 / len(states)),
         times=gap * torch.arange(length).double().repeat(records),
@@ -106,10 +106,10 @@ def spiral_evidence(records=100, length=33, gap=0.4, sensor_noise=0.0):
     )
 
 
-def model_of(dynamics, pool=None, covariance=None, **about):
+def model_of(sde, pool=None, covariance=None, **about):
     """A verified model, whose pool is standard normal unless one is given."""
     provenance = Provenance(
-        channels=dynamics.layout.names[: dynamics.channels],
+        channels=sde.layout.names[: sde.channels],
         embedding=None,
         samples=1000,
         spacing=0.5,
@@ -119,15 +119,15 @@ def model_of(dynamics, pool=None, covariance=None, **about):
         period=None,
         notes=(),
     )
-    pool = normal(4096, len(dynamics.centre)) if pool is None else pool
-    return Model(dynamics, pool, replace(provenance, **about), covariance)
+    pool = normal(4096, len(sde.centre)) if pool is None else pool
+    return Model(sde, pool, replace(provenance, **about), covariance)
 
 
 def relaxation(k=0.5, sensor_noise=0.0, **about):
     """An Ornstein-Uhlenbeck level with mean 10, standard deviation 2 and rate `k`."""
     velocity = Equations(["-k*(level - 10)"], {"k": k})
-    dynamics = dynamics_of(
+    sde = sde_of(
         velocity, (10,), (2,), names=("level",), diffusion=4 * k, sensor_noise=sensor_noise
     )
-    nn.init.constant_(dynamics.log_rate, math.log(k))
-    return model_of(dynamics, **about)
+    nn.init.constant_(sde.log_rate, math.log(k))
+    return model_of(sde, **about)

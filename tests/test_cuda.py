@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from planted import VELOCITIES, normal, relaxation, spiral_evidence
+from planted import VELOCITIES, normal, relaxation, spiral_dataset
 
 import invmeas
 from invmeas import Ensemble, Grid, Polynomial
@@ -14,7 +14,7 @@ from invmeas.training.recipe import Recipe
 
 pytestmark = [pytest.mark.usefixtures("cuda"), pytest.mark.filterwarnings("ignore:FAILED")]
 
-RECORDS, TIMES = spiral_evidence(6, 30).states.view(6, 30, 2).numpy(), 0.4 * np.arange(30)
+RECORDS, TIMES = spiral_dataset(6, 30).states.view(6, 30, 2).numpy(), 0.4 * np.arange(30)
 DRAWS, CLOCK = RECORDS.reshape(-1, 2), 0.3 * np.arange(200)
 SIGNAL = np.sin(CLOCK) + 0.05 * normal(200).numpy()
 FITS = {

@@ -16,7 +16,7 @@ from experiments.benchmarks.accuracy_peers import Attempt, Learned
 from experiments.benchmarks.workloads import recipe
 from experiments.output import print_table
 from experiments.truth import field_error, record
-from invmeas.sde.systems import van_der_pol
+from invmeas.dynamics.systems import van_der_pol
 
 RECORDS, LENGTH = 4, 1000
 

@@ -19,9 +19,9 @@ from experiments.benchmarks.solver_peers import Pardiso
 from experiments.benchmarks.steps import step_seconds
 from experiments.output import print_table
 from invmeas.data import Observations, prepare
+from invmeas.dynamics import integrate
+from invmeas.dynamics.systems import lorenz63
 from invmeas.fokker_planck import Mesh, SteadyState
-from invmeas.sde import integrate
-from invmeas.sde.systems import lorenz63
 
 #: The optimizer, the dimension and the cells a side. The default recipe uses 28, 40, 14 and 18.
 CASES = [
@@ -62,7 +62,7 @@ def recorded(data: Observations, optimizer: str, side: int, rounds: int) -> list
             self.work.gains.append(gain)
             return super().displacement(gain)
 
-    with patch("invmeas.losses.density.SteadyState", Recorder):
+    with patch("invmeas.objectives.density.SteadyState", Recorder):
         step_seconds(data, side, rounds, {"optimizer": optimizer})
     return works
 

@@ -23,7 +23,7 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
     model, data, source = findings.model, findings.observations, findings.source
     verdicts = [m.provenance.verdict for m in model.members if m.provenance.verdict]
     worst, last = max(verdicts, key=lambda verdict: verdict.excess), findings.stages[-1]
-    kinds = {member.dynamics.blueprint()["velocity"] for member in model.members}
+    kinds = {member.sde.blueprint()["velocity"] for member in model.members}
     metrics = {
         "verified": model.verified,
         "excess": worst.excess,
@@ -69,7 +69,7 @@ def _errors_against_truth(findings: Findings) -> dict[str, float | None]:
     errors = dict.fromkeys(("field_error", "field_error_rescaled", "diffusion_error"))
     if source.field is None or data.embedding:
         return errors
-    points, learned = torch.tensor(thin(data.states, 5000)), model.members[0].dynamics.learned
+    points, learned = torch.tensor(thin(data.states, 5000)), model.members[0].sde.learned
     fitted, true = (f(points)[:, learned].flatten() for f in (model.velocity, source.field))
     factor = (fitted @ true / (fitted @ fitted)).clamp(min=0)
     errors["field_error"] = float((fitted - true).norm() / true.norm())

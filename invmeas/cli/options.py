@@ -10,10 +10,10 @@ from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from invmeas.cli.sources import absolute_paths, example_keys, without_nulls
+from invmeas.dynamics import VELOCITIES
 from invmeas.errors import InputError
 from invmeas.model import load
 from invmeas.training import Settings
-from invmeas.velocity import VELOCITIES
 
 
 @dataclass

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from invmeas.data.inputs import default_names
 from invmeas.data.series import Recording
+from invmeas.dynamics import Field, advance, normal_like, systems
 from invmeas.errors import InputError
-from invmeas.sde import Field, advance, normal_like, systems
 
 RECORD_LENGTH = 25  # samples in each record; short paths are integrated all at once, which is fast
 THRUSTER_PERIOD = 5e-5  # seconds, roughly

@@ -42,7 +42,7 @@ class Fitted(ABC):
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the state's coordinates."""
-        return self.members[0].dynamics.layout.names
+        return self.members[0].sde.layout.names
 
     @property
     def undetermined(self) -> frozenset[str]:
@@ -73,14 +73,14 @@ class Fitted(ABC):
     @property
     def diffusion(self) -> np.ndarray:
         """D as (d, d). Where it depends on the state, its mean over the stationary measure."""
-        states = self.members[0].dynamics.restore(self.members[0].pool)
+        states = self.members[0].sde.restore(self.members[0].pool)
         return self.diffusion_at(states).mean(0).cpu().numpy()
 
     @property
     def sensor_noise(self) -> np.ndarray:
         """The standard deviation of the sensor's noise in each observed column."""
-        spreads = [m.dynamics.sensor().sqrt() * m.dynamics.scale for m in self.members]
-        return torch.stack(spreads).mean(0)[: self.members[0].dynamics.channels].cpu().numpy()
+        spreads = [m.sde.sensor().sqrt() * m.sde.scale for m in self.members]
+        return torch.stack(spreads).mean(0)[: self.members[0].sde.channels].cpu().numpy()
 
     def velocity(self, x: Any) -> Any:
         """v at states (..., d), in their shape. It is differentiable in a tensor."""
@@ -94,10 +94,10 @@ class Fitted(ABC):
     def density(self, grid: Grid | None = None) -> Density:
         """The Fokker-Planck steady state, on `grid` or on a box around the data."""
         if grid is None:
-            grid = default_grid(self.members[0].dynamics)
+            grid = default_grid(self.members[0].sde)
         if not (isinstance(grid, Grid) and grid.dimension == len(self.names)):
             raise InputError(f"grid must be a Grid over {', '.join(self.names)}, not {grid!r}")
-        masses = torch.stack([steady_masses(m.dynamics, m.pool, grid) for m in self.members])
+        masses = torch.stack([steady_masses(m.sde, m.pool, grid) for m in self.members])
         return Density(masses.mean(0).cpu().numpy(), grid)
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
@@ -143,7 +143,7 @@ class Fitted(ABC):
         """Move to `device`, where simulations then run."""
         device = torch.device(device)  # a dtype is refused: all work is in float64
         for member in self.members:
-            member.dynamics.to(device)
+            member.sde.to(device)
             member.pool = member.pool.to(device)
         return self
 

@@ -63,7 +63,7 @@ class Ensemble(Fitted):
                 "did not finish or did not simulate like the data."
             )
         lines, first = [verdict, *self.notes], self.members[0]
-        if len(kinds := Counter(m.dynamics.velocity.describe() for m in self.members)) > 1:
+        if len(kinds := Counter(m.sde.velocity.describe() for m in self.members)) > 1:
             lines += [f"{kind}: {counted(count, 'member')}." for kind, count in kinds.items()]
         lines += explained(self.undetermined - first.undetermined)
         return "\n".join([*lines, "The first member:", first.summary()])

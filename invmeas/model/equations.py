@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from invmeas.dynamics import Equations, Polynomial
 from invmeas.errors import InputError
 from invmeas.model.estimates import Estimate, Powers, polynomial_terms, pooled, pooled_parameters
-from invmeas.velocity import Equations, Polynomial
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
@@ -19,18 +19,18 @@ MOST_DIGITS = 8
 
 def equations_of(members: Sequence["Model"], clocked: bool) -> str:
     """One line for each component, and for `Equations` one for each parameter."""
-    readable = [m for m in members if isinstance(m.dynamics.velocity, Polynomial | Equations)]
+    readable = [m for m in members if isinstance(m.sde.velocity, Polynomial | Equations)]
     if not readable:
         raise InputError(
-            f"{members[0].dynamics.velocity.describe()} has no readable formulas: fit a "
+            f"{members[0].sde.velocity.describe()} has no readable formulas: fit a "
             "polynomial or Equations"
         )
     if len({_form(member) for member in readable}) > 1:
         raise InputError("these members' velocities differ in form: ask each for its equations")
-    dynamics, clock = readable[0].dynamics, "t" if clocked else "s"
-    velocity, names = dynamics.velocity, dynamics.layout.names
+    sde, clock = readable[0].sde, "t" if clocked else "s"
+    velocity, names = sde.velocity, sde.layout.names
     learned = velocity.texts if isinstance(velocity, Equations) else _polynomials(readable)
-    sides = dynamics.known | dict(zip(dynamics.learned, learned, strict=True))
+    sides = sde.known | dict(zip(sde.learned, learned, strict=True))
     lines = [f"d {name}/d{clock} = {sides[axis]}" for axis, name in enumerate(names)]
     lines += [f"{name} = {_number(*value)}" for name, value in pooled_parameters(readable).items()]
     if not clocked:
@@ -42,18 +42,18 @@ def equations_of(members: Sequence["Model"], clocked: bool) -> str:
 
 def _form(model: "Model") -> tuple[object, ...]:
     """What members must share for their formulas to be pooled. A polynomial's degree may differ."""
-    velocity = model.dynamics.velocity
+    velocity = model.sde.velocity
     texts = velocity.texts if isinstance(velocity, Equations) else []
-    return type(velocity), *texts, *sorted(model.dynamics.known.items())
+    return type(velocity), *texts, *sorted(model.sde.known.items())
 
 
 def _polynomials(members: Sequence["Model"]) -> list[str]:
     """The formula of each learned component."""
-    dynamics = members[0].dynamics
-    origin = _origin(dynamics.centre.cpu(), dynamics.scale.cpu())
+    sde = members[0].sde
+    origin = _origin(sde.centre.cpu(), sde.scale.cpu())
     bases = [
         f"({name} {'-' if offset > 0 else '+'} {abs(offset):.15g})" if offset else name
-        for name, offset in zip(dynamics.layout.names, origin.tolist(), strict=True)
+        for name, offset in zip(sde.layout.names, origin.tolist(), strict=True)
     ]
     components = zip(*(polynomial_terms(member, origin) for member in members), strict=True)
     return [_sum(pooled(terms), bases) for terms in components]

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from invmeas.dynamics import Equations, Polynomial
 from invmeas.model.terms import eliminate
-from invmeas.velocity import Equations, Polynomial
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
@@ -42,7 +42,7 @@ def pooled_parameters(members: Sequence["Model"]) -> dict[str, Estimate]:
     """The named parameters of the members whose velocity is `Equations`."""
     estimates = []
     for member in members:
-        if isinstance(velocity := member.dynamics.velocity, Equations):
+        if isinstance(velocity := member.sde.velocity, Equations):
             errors = _covariance(member).diagonal()[1:].sqrt() * velocity.units.cpu()
             pairs = zip(velocity.values().items(), errors.tolist(), strict=True)
             estimates.append({name: Estimate(float(v), error) for (name, v), error in pairs})
@@ -51,21 +51,21 @@ def pooled_parameters(members: Sequence["Model"]) -> dict[str, Estimate]:
 
 def polynomial_terms(model: "Model", origin: Tensor) -> list[dict[Powers, Estimate]]:
     """For each learned component, the significant coefficients of powers of x - `origin`."""
-    dynamics = model.dynamics
-    velocity, scale = dynamics.velocity, dynamics.scale.cpu()
+    sde = model.sde
+    velocity, scale = sde.velocity, sde.scale.cpu()
     if not isinstance(velocity, Polynomial):
         return []
     powers, coefficients = velocity.monomials.powers.cpu(), velocity.coefficients.cpu()
-    recentring = _recentring(powers, (origin - dynamics.centre.cpu()) / scale)
+    recentring = _recentring(powers, (origin - sde.centre.cpu()) / scale)
     components = []
-    for column, axis in enumerate(dynamics.learned):
+    for column, axis in enumerate(sde.learned):
         # The coefficients depend on the rate's logarithm, and on this component's kept weights.
-        rows = torch.tensor([0, *range(1 + column, dynamics.drift_size, len(dynamics.learned))])
+        rows = torch.tensor([0, *range(1 + column, sde.drift_size, len(sde.learned))])
         values = recentring @ coefficients[:, column]
         slopes = torch.column_stack([values, recentring * velocity.kept[:, column].cpu()])
         covariance = slopes @ _covariance(model)[rows][:, rows] @ slopes.T
         values, covariance, significant = eliminate(values, covariance, values != 0)
-        units = float(dynamics.rate) * scale[axis] / (scale**powers).prod(1)
+        units = float(sde.rate) * scale[axis] / (scale**powers).prod(1)
         errors = covariance.diagonal().clamp(min=0).sqrt()
         estimates = (torch.column_stack([values, errors]) * units[:, None])[significant].tolist()
         terms = zip(powers[significant].tolist(), estimates, strict=True)
@@ -89,7 +89,7 @@ def _recentring(powers: Tensor, shift: Tensor) -> Tensor:
 
 def _covariance(model: "Model") -> Tensor:
     """The covariance of the drift's parameters; zero where the fit gave none."""
-    size = model.dynamics.drift_size
+    size = model.sde.drift_size
     if model.covariance is None:
         return torch.zeros(size, size, dtype=torch.float64)
     return model.covariance[:size, :size]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
-from invmeas.sde import advance, normal_like
+from invmeas.dynamics import advance, normal_like
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
@@ -38,16 +38,16 @@ def predict(
 
     Time counts from the present, and `leads` rise. `model` is one of so many `members`.
     """
-    dynamics, step = model.dynamics, model.step
-    drift, noise = dynamics.bind(), dynamics.noise(generator)
-    sensor_noise = dynamics.sensor().sqrt()
-    variance = dynamics.sensor() + VARIANCE_FLOOR
+    sde, step = model.sde, model.step
+    drift, noise = sde.bind(), sde.noise(generator)
+    sensor_noise = sde.sensor().sqrt()
+    variance = sde.sensor() + VARIANCE_FLOOR
     if model.provenance.embedding:
         # A sample comes back once in every delay coordinate, and must count only once in all.
-        variance = variance * REPEATS * len(variance) / dynamics.channels
+        variance = variance * REPEATS * len(variance) / sde.channels
     reach = max(FEWEST_STEPS, MOST_STEPS // members)
     rows = _rows(states, times, step, reach, _sharpness(model, variance))
-    observed = dynamics.standardise(as_tensor(states[rows], model.pool.device))
+    observed = sde.standardise(as_tensor(states[rows], model.pool.device))
     # In delay coordinates, some rows lie among the leads. A lead is an event with no observation.
     events = [*zip(times[rows], observed, strict=True), *((lead, None) for lead in leads)]
     events.sort(key=lambda event: event[0])
@@ -66,7 +66,7 @@ def predict(
             outcomes.append(particles + sensor_noise * normal_like(particles, generator))
         else:
             particles = _assimilate(particles, observation, variance, generator)
-    return dynamics.restore(torch.stack(outcomes))[..., : dynamics.channels]
+    return sde.restore(torch.stack(outcomes))[..., : sde.channels]
 
 
 def _from_pool(model: "Model", count: int) -> Tensor:
@@ -75,7 +75,7 @@ def _from_pool(model: "Model", count: int) -> Tensor:
 
 def _sharpness(model: "Model", variance: Tensor) -> float:
     """The least 2 D / `variance` along any axis: how fast forcing outgrows the sensor's noise."""
-    diffusion = model.dynamics.diffusion_at(model.pool[:PARTICLES])
+    diffusion = model.sde.diffusion_at(model.pool[:PARTICLES])
     return float((2 * diffusion.diagonal(dim1=-2, dim2=-1) / variance).min())
 
 

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from invmeas.dynamics import SDE, advance, by_columns, integrate
 from invmeas.errors import InputError
 from invmeas.model.base import Fitted
 from invmeas.model.doubts import explained
 from invmeas.model.provenance import Provenance
-from invmeas.sde import advance, by_columns, integrate
-from invmeas.velocity import Dynamics
 
 MOST_STEPS = 10**8  # of one simulation
 PROBES = 1000  # states of the pool, at which the integrator's step is chosen
@@ -30,9 +29,9 @@ class Model(Fitted):
     """
 
     def __init__(
-        self, dynamics: Dynamics, pool: Tensor, provenance: Provenance, covariance: Tensor | None
+        self, sde: SDE, pool: Tensor, provenance: Provenance, covariance: Tensor | None
     ) -> None:
-        self.dynamics = dynamics.requires_grad_(False)
+        self.sde = sde.requires_grad_(False)
         self.pool, self.provenance, self.covariance = pool, provenance, covariance
 
     @property
@@ -42,47 +41,47 @@ class Model(Fitted):
     @cached_property
     def step(self) -> float:
         """The integrator's step."""
-        return self.dynamics.time_step(self.pool[:PROBES])
+        return self.sde.time_step(self.pool[:PROBES])
 
     def own_velocity(self, points: Tensor) -> Tensor:
         """v (n, d) at points (n, d)."""
-        return self.dynamics.drift(self.dynamics.standardise(points)) * self.dynamics.scale
+        return self.sde.drift(self.sde.standardise(points)) * self.sde.scale
 
     def own_diffusion(self, points: Tensor) -> Tensor:
         """D (n, d, d) at points (n, d)."""
-        dynamics = self.dynamics
-        matrices = dynamics.diffusion_at(dynamics.standardise(points))
-        return (matrices * dynamics.scale.outer(dynamics.scale)).expand(len(points), -1, -1)
+        sde = self.sde
+        matrices = sde.diffusion_at(sde.standardise(points))
+        return (matrices * sde.scale.outer(sde.scale)).expand(len(points), -1, -1)
 
     def own_samples(self, count: int, generator: torch.Generator) -> Tensor:
         """States from the pool, each run on for its own random time so that no two are alike."""
-        dynamics, size = self.dynamics, len(self.pool)
+        sde, size = self.sde, len(self.pool)
         starts = self.pool[torch.randperm(size, generator=generator)[torch.arange(count) % size]]
-        spans = MIXING * (1 + torch.rand(count, 1, generator=generator)).to(starts) / dynamics.rate
-        drift, noise = dynamics.bind(), dynamics.noise(generator)
+        spans = MIXING * (1 + torch.rand(count, 1, generator=generator)).to(starts) / sde.rate
+        drift, noise = sde.bind(), sde.noise(generator)
         states = [
             advance(drift, by_columns(block), span, self.step, noise) if count else block
             for block, span in zip(starts.split(BLOCK), spans.split(BLOCK), strict=True)
         ]
-        return dynamics.restore(torch.cat(states))
+        return sde.restore(torch.cat(states))
 
     def own_paths(self, start: Tensor, times: Tensor, generator: torch.Generator | None) -> Tensor:
         """Paths (len(times), n, d) from `start` (n, d). Without a generator there is no noise."""
-        dynamics, span = self.dynamics, float(times[-1] - times[0])
+        sde, span = self.sde, float(times[-1] - times[0])
         if span > MOST_STEPS * self.step:
             raise InputError(
                 f"times span {span:g}, which is over {MOST_STEPS:.0e} of the model's steps of "
                 f"{self.step:.3g}: check their unit"
             )
-        noise = dynamics.noise(generator) if generator else None
-        path = integrate(dynamics.bind(), dynamics.standardise(start), times, self.step, noise)
-        return torch.cat([start[None], dynamics.restore(path[1:])])
+        noise = sde.noise(generator) if generator else None
+        path = integrate(sde.bind(), sde.standardise(start), times, self.step, noise)
+        return torch.cat([start[None], sde.restore(path[1:])])
 
     def summary(self) -> str:
-        about, dynamics = self.provenance, self.dynamics
+        about, sde = self.provenance, self.sde
         lines = [
             str(about.verdict or "UNFINISHED: the fit was cut short, and has not been verified."),
-            f"{dynamics.velocity.describe()} in {', '.join(self.names)}, "
+            f"{sde.velocity.describe()} in {', '.join(self.names)}, "
             f"fitted to {about.samples:,} states.",
             *about.notes,
         ]
@@ -98,8 +97,8 @@ class Model(Fitted):
     def state(self) -> dict[str, Any]:
         """Everything in the model, as values that load with `weights_only=True`."""
         return {
-            "dynamics": self.dynamics.blueprint(),
-            "weights": {name: value.cpu() for name, value in self.dynamics.state_dict().items()},
+            "dynamics": self.sde.blueprint(),
+            "weights": {name: value.cpu() for name, value in self.sde.state_dict().items()},
             "pool": self.pool.cpu().clone(),
             "provenance": self.provenance.state(),
             "covariance": self.covariance,
@@ -107,9 +106,9 @@ class Model(Fitted):
 
     @staticmethod
     def from_state(state: dict[str, Any], velocity: nn.Module | None = None) -> "Model":
-        dynamics = Dynamics.rebuild(state["dynamics"], state["weights"], velocity)
+        sde = SDE.rebuild(state["dynamics"], state["weights"], velocity)
         provenance = Provenance.from_state(state["provenance"])
-        return Model(dynamics, state["pool"], provenance, state["covariance"])
+        return Model(sde, state["pool"], provenance, state["covariance"])
 
 
 def _numbers(values: np.ndarray) -> str:

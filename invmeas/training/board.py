@@ -55,13 +55,13 @@ class Board(Callback):
     @torch.no_grad()
     def _draw(self, module: StageModule) -> None:
         model, density = self.snapshot(module), module.objectives.get("density")
-        data = model.dynamics.restore(module.evidence.draw(POINTS).cpu()).numpy()
+        data = model.sde.restore(module.dataset.draw(POINTS).cpu()).numpy()
         try:
             if density is None:
                 points = model.sample(POINTS // 4, seed=0)
             else:
                 drawn = _points(density.mesh, density.mass())  # type: ignore[attr-defined]
-                points = model.dynamics.restore(drawn).numpy()
+                points = model.sde.restore(drawn).numpy()
         except SolveError:  # the fit copes with that by itself, and a picture can wait
             return
         self.show("portrait", render(portrait(model, data, points), dpi=70))

@@ -5,8 +5,8 @@ import copy
 from torch import nn
 
 from invmeas.data import Observations
+from invmeas.dynamics import MLP, VELOCITIES, Polynomial
 from invmeas.training.settings import Settings
-from invmeas.velocity import MLP, VELOCITIES, Polynomial
 
 #: The degrees to try before a network, each with the numbers of coordinates that it is tried in.
 DEGREES = {2: range(3, 13), 3: range(1, 6)}
@@ -21,10 +21,10 @@ def velocities(settings: Settings, observations: Observations) -> list[nn.Module
     if settings.velocity is not None:
         return [settings.velocity]
     if settings.init is not None:
-        dynamics = settings.init.members[0].dynamics
-        kind, options = (dynamics.blueprint()[key] for key in ("velocity", "options"))
+        sde = settings.init.members[0].sde
+        kind, options = (sde.blueprint()[key] for key in ("velocity", "options"))
         if kind is None:
-            return [copy.deepcopy(dynamics.velocity).requires_grad_(True)]
+            return [copy.deepcopy(sde.velocity).requires_grad_(True)]
         return [VELOCITIES[kind](**options)]
     tested = any(stage.test_form for stage in settings.stages().finishing)
     if not tested or observations.embedding is not None:

@@ -8,9 +8,8 @@ import torch
 from scipy.signal import find_peaks
 from torch import Tensor
 
-from invmeas.losses import Evidence
-from invmeas.sde import march
-from invmeas.velocity import Dynamics
+from invmeas.dynamics import SDE, march
+from invmeas.objectives import Dataset
 
 PAIRS = 512
 LONGEST_GAP = 70.0  # in the model's own unit of time: about ten turns
@@ -28,15 +27,15 @@ class Reading:
 
 
 @torch.no_grad()
-def readings(dynamics: Dynamics, evidence: Evidence) -> list[Reading]:
+def readings(sde: SDE, dataset: Dataset) -> list[Reading]:
     """Every pace at which the model's skill peaks, from one simulation of each pair's start."""
-    earlier, later, gaps = evidence.pairs(evidence.memory, PAIRS)
-    step, noise = dynamics.time_step(earlier), dynamics.noise(evidence.generator())
-    steps = min(2000, math.ceil(LONGEST_GAP / float(dynamics.rate) / step))
+    earlier, later, gaps = dataset.pairs(dataset.memory, PAIRS)
+    step, noise = sde.time_step(earlier), sde.noise(dataset.generator())
+    steps = min(2000, math.ceil(LONGEST_GAP / float(sde.rate) / step))
     # With two independent paths from each start, their product estimates the squared mean.
     predictable = earlier.square().mean(1)
     skills, echoes = [2 * (later * earlier).mean(1) - predictable], [predictable.mean()]
-    for state in march(dynamics.bind(), earlier.repeat(2, 1), steps * step, steps, noise):
+    for state in march(sde.bind(), earlier.repeat(2, 1), steps * step, steps, noise):
         one, other = state.chunk(2)
         predictable = (one * other).mean(1)
         skills.append((later * (one + other)).mean(1) - predictable)

@@ -10,8 +10,8 @@ from torch import nn
 
 from invmeas.data import Observations
 from invmeas.errors import InputError
-from invmeas.losses import Evidence
 from invmeas.model import DOUBTS, Ensemble, Model, Provenance, Verdict
+from invmeas.objectives import Dataset
 from invmeas.training import starts
 from invmeas.training.choice import velocities
 from invmeas.training.finishing import Candidate
@@ -55,10 +55,10 @@ class Fitting:
 
     def snapshot(self, module: StageModule) -> Model:
         """The unverified model of a stage that is still running."""
-        dynamics, evidence = module.dynamics, module.evidence
+        sde, dataset = module.sde, module.dataset
         doubts = () if module.clocked else tuple(DOUBTS.keys() - {"alias"})
         provenance = self._provenance(doubts, None, None, ())
-        return Model(copy.deepcopy(dynamics).cpu(), evidence.draw(POOL).cpu(), provenance, None)
+        return Model(copy.deepcopy(sde).cpu(), dataset.draw(POOL).cpu(), provenance, None)
 
     def _fit(self, observations: Observations, seed: int) -> Model:
         """By the first velocity that the data accept and that passes, or else the nearest miss."""
@@ -70,30 +70,30 @@ class Fitting:
                 if outcome.verdict.passed:
                     break
         best = min(outcomes, key=lambda outcome: outcome.verdict.excess)
-        return self._model(best, search.runner.evidence)
+        return self._model(best, search.runner.dataset)
 
     def _search(self, observations: Observations, velocity: nn.Module, seed: int) -> Search:
         settings, recipe = self.settings, self.settings.stages()
-        blank, evidence = pose(observations, recipe, velocity, settings, seed)
-        runner = Runner(evidence, self.journal, settings.optimizer, self.callbacks)
+        blank, dataset = pose(observations, recipe, velocity, settings, seed)
+        runner = Runner(dataset, self.journal, settings.optimizer, self.callbacks)
         if not any(
-            runner.can_run(s, blank, c) for s in recipe.stages for c in (False, evidence.timed)
+            runner.can_run(s, blank, c) for s in recipe.stages for c in (False, dataset.timed)
         ):
             raise InputError(
-                f"no stage of this recipe can run on {evidence.dimension} coordinates, as a mesh "
+                f"no stage of this recipe can run on {dataset.dimension} coordinates, as a mesh "
                 "ends at 3: use the default recipe, or set dimension=3 or less"
             )
-        initial = starts.earlier_fit(settings.init, blank, evidence) if settings.init else None
+        initial = starts.earlier_fit(settings.init, blank, dataset) if settings.init else None
         return Search(blank, recipe, runner, observations.even, settings.period, initial)
 
-    def _model(self, outcome: Outcome, evidence: Evidence) -> Model:
+    def _model(self, outcome: Outcome, dataset: Dataset) -> Model:
         best = outcome.candidate
-        doubts = self._doubts(best, evidence)
-        notes = remarks(best, evidence, self.settings)
+        doubts = self._doubts(best, dataset)
+        notes = remarks(best, dataset, self.settings)
         provenance = self._provenance(doubts, outcome.verdict, outcome.period, notes)
-        return Model(best.dynamics.cpu(), outcome.pool.cpu(), provenance, best.covariance)
+        return Model(best.sde.cpu(), outcome.pool.cpu(), provenance, best.covariance)
 
-    def _doubts(self, best: Candidate, evidence: Evidence) -> tuple[str, ...]:
+    def _doubts(self, best: Candidate, dataset: Dataset) -> tuple[str, ...]:
         settings, init = self.settings, self.settings.init
         if best.clocked:
             inherited = init and "alias" in init.undetermined and not settings.period
@@ -101,7 +101,7 @@ class Fitting:
         # Only a form that the user vouches for can rule out the currents that a density hides.
         vouched = settings.velocity is not None or (init and "current" not in init.undetermined)
         covariance = best.covariance if vouched and not best.misfit else None
-        return open_questions(best.dynamics, evidence, covariance, best.rivalled)
+        return open_questions(best.sde, dataset, covariance, best.rivalled)
 
     def _provenance(
         self,

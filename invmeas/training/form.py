@@ -7,12 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from invmeas.losses import Evidence
-from invmeas.sde import Field
+from invmeas.dynamics import SDE, Field, Layout, Velocity
+from invmeas.objectives import Dataset
 from invmeas.training.information import informative
 from invmeas.training.recipe import Stage
 from invmeas.training.runner import Runner
-from invmeas.velocity import Dynamics, Layout, Velocity
 
 WAVES = 48
 LONGEST, SHORTEST = 0.7, 4.0  # their wavenumbers, in standardised coordinates
@@ -20,24 +19,24 @@ DECISIVE = 8.0  # a logarithm of a Bayes factor
 NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network would not improve on
 
 
-def misfit(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool) -> float | None:
+def misfit(sde: SDE, stage: Stage, runner: Runner, clocked: bool) -> float | None:
     """How far the waves would move the field, as a share of it, or None if that does not matter.
 
     Debiasing can mislead where simulated records stray beyond the data, and the filter's bias can
     mislead without it. A true misfit shows either way.
     """
-    share = _wave_share(dynamics, stage, runner, clocked)
+    share = _wave_share(sde, stage, runner, clocked)
     options = stage.objectives.get("transitions", {})
     if share and options.get("debias"):
         plain = {**stage.objectives, "transitions": {**options, "debias": False}}
-        return _wave_share(dynamics, replace(stage, objectives=plain), runner, clocked) and share
+        return _wave_share(sde, replace(stage, objectives=plain), runner, clocked) and share
     return share
 
 
-def _wave_share(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool) -> float | None:
+def _wave_share(sde: SDE, stage: Stage, runner: Runner, clocked: bool) -> float | None:
     """By one Gauss-Newton step, under the Gaussian prior that makes the data most likely."""
-    wavy = copy.deepcopy(dynamics)
-    wavy.velocity = _Wavy(wavy.velocity, wavy.layout, runner.evidence)
+    wavy = copy.deepcopy(sde)
+    wavy.velocity = _Wavy(wavy.velocity, wavy.layout, runner.dataset)
     objectives = informative(runner.objectives(stage, wavy, clocked)).values()
     for objective in objectives:
         objective.refresh()
@@ -63,7 +62,7 @@ def _wave_share(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool)
     step[new] = -axes @ (priors * score / gains)[best]
     step[old] = following @ step[new]
     with torch.no_grad():
-        points = runner.evidence.draw(2000)
+        points = runner.dataset.draw(2000)
         change = wavy.slopes(points) @ step[: wavy.drift_size]
         share = float(change.norm() / wavy.drift(points)[:, wavy.learned].norm())
     return share if evidence > DECISIVE and share > NEGLIGIBLE else None
@@ -72,9 +71,9 @@ def _wave_share(dynamics: Dynamics, stage: Stage, runner: Runner, clocked: bool)
 class _Wavy(Velocity):
     """`base` plus plane waves whose amplitudes are zero, and come first among the parameters."""
 
-    def __init__(self, base: Velocity, layout: Layout, evidence: Evidence) -> None:
+    def __init__(self, base: Velocity, layout: Layout, dataset: Dataset) -> None:
         super().__init__()
-        generator, like = evidence.generator(), evidence.states
+        generator, like = dataset.generator(), dataset.states
         directions = torch.randn(layout.dimension, WAVES, generator=generator)
         sizes = torch.logspace(math.log10(LONGEST), math.log10(SHORTEST), WAVES)
         self.frequencies = (sizes * directions / directions.norm(dim=0)).to(like)

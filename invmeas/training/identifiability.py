@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from invmeas.losses import Evidence
-from invmeas.velocity import Dynamics
+from invmeas.dynamics import SDE
+from invmeas.objectives import Dataset
 
 # A standard error of the field, over the field, that counts as undetermined. Sampling noise alone
 # lends the stationarity test enough curvature to claim little more than this.
@@ -12,48 +12,48 @@ LOOSE = 0.05
 
 
 @torch.no_grad()
-def has_fixed_pace(dynamics: Dynamics, evidence: Evidence) -> bool:
+def has_fixed_pace(sde: SDE, dataset: Dataset) -> bool:
     """Whether the model cannot run the same motion at another speed."""
-    if dynamics.sets_own_pace or dynamics.velocity.standardised:
-        return dynamics.sets_own_pace
-    points = evidence.draw(500)
-    slopes, field = dynamics.slopes(points).flatten(0, 1).cpu(), dynamics.drift(points).cpu()
+    if sde.sets_own_pace or sde.velocity.standardised:
+        return sde.sets_own_pace
+    points = dataset.draw(500)
+    slopes, field = sde.slopes(points).flatten(0, 1).cpu(), sde.drift(points).cpu()
     rescaled = slopes @ torch.linalg.lstsq(slopes, field.view(-1, 1), driver="gelsd").solution
     return bool((rescaled.view_as(field) - field).norm() > 0.01 * field.norm())
 
 
 @torch.no_grad()
-def is_rival(dynamics: Dynamics, other: Dynamics, evidence: Evidence) -> bool:
+def is_rival(sde: SDE, other: SDE, dataset: Dataset) -> bool:
     """Whether two fields differ by more than their speed."""
-    points = evidence.draw(500)
-    fields = dynamics.drift(points).flatten(), other.drift(points).flatten()
+    points = dataset.draw(500)
+    fields = sde.drift(points).flatten(), other.drift(points).flatten()
     return bool(torch.cosine_similarity(*fields, dim=0, eps=1e-300) < 0.9)
 
 
 @torch.no_grad()
-def field_error(dynamics: Dynamics, evidence: Evidence, covariance: Tensor) -> float:
+def field_error(sde: SDE, dataset: Dataset, covariance: Tensor) -> float:
     """The standard error of the learned field over the data, as a share of the field."""
-    points, size = evidence.draw(500), dynamics.drift_size
-    slopes = dynamics.slopes(points).flatten(0, 1).cpu()
-    field = dynamics.drift(points)[:, dynamics.learned].flatten().cpu()
-    if not has_fixed_pace(dynamics, evidence):  # then a change of speed is no error
+    points, size = dataset.draw(500), sde.drift_size
+    slopes = sde.slopes(points).flatten(0, 1).cpu()
+    field = sde.drift(points)[:, sde.learned].flatten().cpu()
+    if not has_fixed_pace(sde, dataset):  # then a change of speed is no error
         slopes -= field.outer(field @ slopes) / (field @ field)
     return float(((slopes @ covariance[:size, :size]) * slopes).sum().sqrt() / field.norm())
 
 
 def open_questions(
-    dynamics: Dynamics, evidence: Evidence, covariance: Tensor | None, rivalled: bool
+    sde: SDE, dataset: Dataset, covariance: Tensor | None, rivalled: bool
 ) -> tuple[str, ...]:
     """The doubts about a model that was fitted to a distribution alone.
 
     A distribution is kept by any speed, by the reversed motion, and by any flow along its
     contours. Only the model's form can rule those out. On a line, nothing can circulate.
     """
-    doubts = [] if has_fixed_pace(dynamics, evidence) else ["time_scale"]
-    if evidence.dimension == 1:
+    doubts = [] if has_fixed_pace(sde, dataset) else ["time_scale"]
+    if dataset.dimension == 1:
         return tuple(doubts)
     if covariance is None:
-        loose = len(dynamics.learned) > 1
+        loose = len(sde.learned) > 1
     else:
-        loose = field_error(dynamics, evidence, covariance) > LOOSE
+        loose = field_error(sde, dataset, covariance) > LOOSE
     return (*doubts, *["direction"] * (loose or rivalled), *["current"] * loose)

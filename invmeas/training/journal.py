@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from torch import Tensor
 
-from invmeas.velocity import Dynamics
+from invmeas.dynamics import SDE
 
 
 class Entry(TypedDict):
@@ -29,13 +29,13 @@ class Journal:
     entries: list[Entry] = field(default_factory=list)
     position: int = 0
 
-    def replay(self, dynamics: Dynamics) -> Entry | None:
-        """The next entry, loaded into `dynamics`, if there is one."""
+    def replay(self, sde: SDE) -> Entry | None:
+        """The next entry, loaded into `sde`, if there is one."""
         if self.position == len(self.entries):
             return None
         entry = self.entries[self.position]
         self.position += 1
-        dynamics.load_state_dict(entry["state"])
+        sde.load_state_dict(entry["state"])
         return entry
 
     def record(self, entry: Entry) -> Entry:

@@ -9,33 +9,33 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from invmeas.dynamics import MLP, SDE
 from invmeas.errors import SolveError
-from invmeas.losses import Objective
+from invmeas.objectives import Objective
 from invmeas.training.optimizers import OPTIMIZERS, GaussNewton
 from invmeas.training.recipe import Stage
-from invmeas.velocity import MLP, Dynamics
 
 STILL = 1e-3  # a round that changes the drift and the diffusion by less than this share is idle
 STRAYED = 0.7  # a change of the drift beyond which the paths linearised for this round mislead
 
 
 class StageModule(LightningModule):
-    """Minimises the sum of `objectives` over `dynamics`. One batch is one round of the stage."""
+    """Minimises the sum of `objectives` over `sde`. One batch is one round of the stage."""
 
     def __init__(
-        self, dynamics: Dynamics, objectives: Mapping[str, Objective], stage: Stage, optimizer: str
+        self, sde: SDE, objectives: Mapping[str, Objective], stage: Stage, optimizer: str
     ) -> None:
         super().__init__()
-        self.dynamics, self.objectives = dynamics, objectives
+        self.sde, self.objectives = sde, objectives
         self.stage, self.optimizer_name = stage, optimizer
-        self.evidence = next(iter(objectives.values())).evidence
+        self.dataset = next(iter(objectives.values())).dataset
         self.clocked = any(objective.needs_clock for objective in objectives.values())
-        self.probes = self.evidence.draw(256)
+        self.probes = self.dataset.draw(256)
         self.terms: dict[str, float] = {}  # of the lowest loss in this round
         self.losses: list[float] = []  # every loss evaluated in this round
         self.curvatures: dict[str, Tensor] = {}  # of the terms, when last asked for
         self.idle_rounds = 0
-        self.sound = copy.deepcopy(dynamics.state_dict())  # as the last whole round left them
+        self.sound = copy.deepcopy(sde.state_dict())  # as the last whole round left them
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return OPTIMIZERS[self.optimizer_name](self)
@@ -43,14 +43,14 @@ class StageModule(LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         for objective in self.objectives.values():
             objective.refresh()
-        optimizer, velocity = self.trainer.optimizers[0], self.dynamics.velocity
+        optimizer, velocity = self.trainer.optimizers[0], self.sde.velocity
         if (
             self.stage.adapt_prior
             and batch_idx
             and isinstance(optimizer, GaussNewton)
             and isinstance(velocity, MLP)
         ):
-            velocity.adapt_prior(optimizer.variances()[1 : self.dynamics.drift_size])
+            velocity.adapt_prior(optimizer.variances()[1 : self.sde.drift_size])
         self.losses, self.before = [], self._behaviour()
 
     def training_step(self, *_: Any) -> Tensor:
@@ -63,12 +63,12 @@ class StageModule(LightningModule):
         return total
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.sound = copy.deepcopy(self.dynamics.state_dict())
+        self.sound = copy.deepcopy(self.sde.state_dict())
         gain = self.losses[0] - min(self.losses)
         change = max(self._changes())
         tolerance, optimizer = self.stage.tolerance, self.trainer.optimizers[0]
         if isinstance(optimizer, GaussNewton):  # a damped step can gain little far from the optimum
-            enough = tolerance + self.stage.leeway * self.dynamics.drift_size
+            enough = tolerance + self.stage.leeway * self.sde.drift_size
             done = optimizer.remaining < enough
             idle = gain < tolerance and (change < STILL or optimizer.remaining < 3 * enough)
         else:
@@ -102,5 +102,5 @@ class StageModule(LightningModule):
 
     @torch.no_grad()
     def _behaviour(self) -> tuple[Tensor, Tensor]:
-        dynamics = self.dynamics
-        return dynamics.drift(self.probes), dynamics.diffusion_at(self.probes) / dynamics.rate
+        sde = self.sde
+        return sde.drift(self.probes), sde.diffusion_at(self.probes) / sde.rate

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from invmeas.dynamics import SDE, flatten
 from invmeas.errors import InputError
-from invmeas.velocity import Dynamics, flatten
 
 ITERATIONS = 20
 STRIDE = 3.0  # the most that one step changes the logarithm of the rate or of a noise
@@ -21,7 +21,7 @@ MOST_PARAMETERS = 3000  # Gauss-Newton holds a dense square matrix of them
 class Problem(Protocol):
     """What an optimizer may ask beyond the closure's loss and gradient."""
 
-    dynamics: Dynamics
+    sde: SDE
     clocked: bool  # it compares states across time
 
     def value(self) -> float:
@@ -35,7 +35,7 @@ class _LineOptimizer(Optimizer):
     """Treats all the parameters as one vector. Held ones have a zero gradient."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.parameters = problem, list(problem.dynamics.parameters())
+        self.problem, self.parameters = problem, list(problem.sde.parameters())
         super().__init__(self.parameters, {})
 
     def _differentiate(self, closure: Callable[[], Tensor]) -> float:
@@ -47,13 +47,13 @@ class _LineOptimizer(Optimizer):
         return torch.cat([part.flatten() for part in parts])
 
     def _value_at(self, vector: Tensor) -> float:
-        _move(self.problem.dynamics, vector)
+        _move(self.problem.sde, vector)
         return self.problem.value()
 
 
 @torch.no_grad()
-def _move(dynamics: Dynamics, vector: Tensor) -> None:
-    parameters = list(dynamics.parameters())
+def _move(sde: SDE, vector: Tensor) -> None:
+    parameters = list(sde.parameters())
     parts = vector.split([parameter.numel() for parameter in parameters])
     for parameter, part in zip(parameters, parts, strict=True):
         parameter.copy_(part.view_as(parameter))
@@ -74,10 +74,10 @@ class GaussNewton(_LineOptimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        dynamics, loss = self.problem.dynamics, self._differentiate(closure)
-        start, gradient = flatten(dynamics), self._gradient()
+        sde, loss = self.problem.sde, self._differentiate(closure)
+        start, gradient = flatten(sde), self._gradient()
         matrix, scale = self._model(gradient)
-        logarithms = [0, *range(dynamics.drift_size, len(start))]
+        logarithms = [0, *range(sde.drift_size, len(start))]
         for attempt in range(8):
             root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
             move = self._steadied(_descent(root, gradient), matrix)
@@ -94,20 +94,20 @@ class GaussNewton(_LineOptimizer):
                 if slight and (more := loss - self._value_at(start + move + bend)) > gained:
                     move, gained = move + bend, more
             if gained > 0 and promised > 0:
-                _move(dynamics, start + move)
+                _move(sde, start + move)
                 self.ratio, self.previous = min(gained / promised, 1), move
                 self.damping = max(self.damping * max(0.05, 1 - (2 * self.ratio - 1) ** 3), 1e-12)
                 return loss
             if 0 <= promised < NEGLIGIBLE and not failed:
                 break
             self.damping, self.previous = self.damping * 4 * 2**attempt, None
-        _move(dynamics, start)
+        _move(sde, start)
         return loss
 
     def _model(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """The curvature in the free parameters, and the diagonal that the damping multiplies."""
-        dynamics, matrix = self.problem.dynamics, self.problem.curvature()
-        size, free = dynamics.drift_size, dynamics.free()
+        sde, matrix = self.problem.sde, self.problem.curvature()
+        size, free = sde.drift_size, sde.free()
         scale = matrix.diagonal() + NOISE_SCALE
         scale[:size] = matrix.diagonal()[:size].mean() + 1e-3
         # A vanishing noise loses its curvature faster than its gradient. This bounds its steps.
@@ -160,7 +160,7 @@ class ConjugateGradients(_LineOptimizer):
         return loss
 
     def _search(self, loss: float, gradient: Tensor, unit: Tensor) -> bool:
-        start, slope = flatten(self.problem.dynamics), float(gradient @ unit)
+        start, slope = flatten(self.problem.sde), float(gradient @ unit)
         for _ in range(10):
             tried = {self.length: self._value_at(start + self.length * unit)}
             bend = (tried[self.length] - loss - slope * self.length) / self.length**2
@@ -169,10 +169,10 @@ class ConjugateGradients(_LineOptimizer):
             tried[vertex] = self._value_at(start + vertex * unit)
             self.length = min(tried, key=tried.__getitem__)
             if tried[self.length] < loss:
-                _move(self.problem.dynamics, start + self.length * unit)
+                _move(self.problem.sde, start + self.length * unit)
                 return True
             self.length = vertex / 4
-        _move(self.problem.dynamics, start)
+        _move(self.problem.sde, start)
         return False
 
 
@@ -180,17 +180,17 @@ class Adam(torch.optim.Adam):
     """A round ends at its best point. The learning rate falls where progress stops before that."""
 
     def __init__(self, problem: Problem) -> None:
-        self.dynamics = problem.dynamics
-        super().__init__(self.dynamics.parameters(), lr=0.03)
+        self.sde = problem.sde
+        super().__init__(self.sde.parameters(), lr=0.03)
 
     def step(self, closure: Any = None) -> Any:
         for _ in range(3):
             visited = []
             for _ in range(3 * ITERATIONS):
-                vector = flatten(self.dynamics).detach()
+                vector = flatten(self.sde).detach()
                 visited.append((float(super().step(closure).detach().nan_to_num(math.inf)), vector))
             best = min(range(len(visited)), key=lambda index: visited[index][0])
-            _move(self.dynamics, visited[best][1])
+            _move(self.sde, visited[best][1])
             self.param_groups[0]["lr"] /= 1 if best > len(visited) / 2 else 2 if best else 5
             if best:
                 break
@@ -199,7 +199,7 @@ class Adam(torch.optim.Adam):
 
 class LBFGS(torch.optim.LBFGS):
     def __init__(self, problem: Problem) -> None:
-        parameters = problem.dynamics.parameters()
+        parameters = problem.sde.parameters()
         super().__init__(
             parameters, max_iter=ITERATIONS, history_size=30, line_search_fn="strong_wolfe"
         )

@@ -1,4 +1,4 @@
-"""From observations in the user's units to standardised evidence and unfitted dynamics."""
+"""From observations in the user's units to standardised dataset and unfitted dynamics."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from invmeas.arrays import as_tensor
 from invmeas.data import Observations
+from invmeas.dynamics import SDE, Layout
 from invmeas.errors import InputError
-from invmeas.losses import Evidence
+from invmeas.objectives import Dataset
 from invmeas.training.recipe import Recipe
 from invmeas.training.settings import Settings
-from invmeas.velocity import Dynamics, Layout
 
 MESH_MARGIN = 0.5  # standard deviations between the bulk of the data and the mesh's walls
 FIELD_MARGIN = 0.7  # and between the outermost sample and where the fitted field gives way
@@ -21,7 +21,7 @@ FIELD_MARGIN = 0.7  # and between the outermost sample and where the fitted fiel
 
 def pose(
     observations: Observations, recipe: Recipe, velocity: nn.Module, settings: Settings, seed: int
-) -> tuple[Dynamics, Evidence]:
+) -> tuple[SDE, Dataset]:
     """The dynamics to fit and the evidence to fit them to, both on the settings' device."""
     device, diffusion, sensor_noise = settings.device, settings.diffusion, settings.sensor_noise
     states, weights = as_tensor(observations.states), as_tensor(observations.weights)
@@ -29,7 +29,7 @@ def pose(
     states = states - centre
     scale = (weights @ states.square()).sqrt()
     states /= scale
-    evidence = Evidence(
+    dataset = Dataset(
         states.to(device),
         weights.to(device),
         as_tensor(observations.times, device),
@@ -37,7 +37,7 @@ def pose(
         observations.embedding.lag if observations.embedding else None,
         seed,
     )
-    bulk = evidence.draw(50_000).cpu().quantile(states.new_tensor([2e-4, 1 - 2e-4]), dim=0)
+    bulk = dataset.draw(50_000).cpu().quantile(states.new_tensor([2e-4, 1 - 2e-4]), dim=0)
     formulas = _known_by_axis(settings.known or {}, observations.names)
     layout = Layout(
         names=observations.names,
@@ -45,7 +45,7 @@ def pose(
         bounds=tuple(map(tuple, _widened(bulk, MESH_MARGIN).T.tolist())),
         shape=recipe.finest(len(scale)),
     )
-    dynamics = Dynamics(
+    sde = SDE(
         velocity,
         layout,
         centre=centre,
@@ -53,24 +53,24 @@ def pose(
         limits=_widened(torch.stack(states.aminmax(dim=0)), FIELD_MARGIN),
         known=formulas,
         diffusion="full" if diffusion is None else diffusion,
-        sensor_noise=sensor_noise if sensor_noise is not None or evidence.timed else 0.0,
+        sensor_noise=sensor_noise if sensor_noise is not None or dataset.timed else 0.0,
         channels=len(observations.channels),
     )
-    if not dynamics.velocity.standardised or formulas:
-        _check_field(dynamics, evidence.draw(500).cpu())
-    return dynamics.to(device), evidence
+    if not sde.velocity.standardised or formulas:
+        _check_field(sde, dataset.draw(500).cpu())
+    return sde.to(device), dataset
 
 
-def _check_field(dynamics: Dynamics, points: Tensor) -> None:
+def _check_field(sde: SDE, points: Tensor) -> None:
     """Users' own formulas and modules must work on the data before a fit leans on them."""
     try:
-        field = dynamics.drift(points)
+        field = sde.drift(points)
     except (RuntimeError, IndexError) as error:
         raise InputError(f"the velocity fails on states {tuple(points.shape)}: {error}") from None
     if field.shape != points.shape:
         raise InputError(f"the velocity maps {tuple(points.shape)} to {tuple(field.shape)}")
     if not field.isfinite().all():
-        state = dynamics.restore(points[~field.isfinite().all(1)][0]).tolist()
+        state = sde.restore(points[~field.isfinite().all(1)][0]).tolist()
         raise InputError(f"the velocity is not finite at the observed state {state}")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
+from invmeas.dynamics.noise import FIRST_DIFFUSION
 from invmeas.errors import InputError
-from invmeas.losses import OBJECTIVES
-from invmeas.velocity.noise import FIRST_DIFFUSION
+from invmeas.objectives import OBJECTIVES
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What a model's summary says about how it was fitted."""
 
-from invmeas.losses import Evidence
+from invmeas.objectives import Dataset
 from invmeas.training.finishing import Candidate
 from invmeas.training.settings import Settings
 
@@ -13,10 +13,10 @@ OBJECTIVE_WORDS = {
 }
 
 
-def remarks(best: Candidate, evidence: Evidence, settings: Settings) -> list[str]:
+def remarks(best: Candidate, dataset: Dataset, settings: Settings) -> list[str]:
     terms, optimizer = best.entry["terms"], best.entry["optimizer"]
     used = ", ".join(OBJECTIVE_WORDS.get(name, name) for name in terms if name != "prior")
-    where = "" if "density" in terms else f"without a mesh in {evidence.dimension} coordinates, "
+    where = "" if "density" in terms else f"without a mesh in {dataset.dimension} coordinates, "
     notes = [f"Fitted {where}by {optimizer} on {used}."]
     if best.misfit:
         error = f"roughly {best.misfit:.0%}" if best.misfit < 1 else "much of its size"
@@ -24,7 +24,7 @@ def remarks(best: Candidate, evidence: Evidence, settings: Settings) -> list[str
             f"The data reject this polynomial, whose field errs by {error}; "
             "try a higher degree or a network."
         )
-    if evidence.timed and not best.clocked:
+    if dataset.timed and not best.clocked:
         notes.append("The samples are too far apart to predict each other; their times are unused.")
     if settings.sensor_noise is None and not best.clocked:
         notes.append(

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from invmeas.losses import OBJECTIVES
+from invmeas.dynamics import SDE
 from invmeas.model import Verdict
+from invmeas.objectives import OBJECTIVES
 from invmeas.training import clock, starts
 from invmeas.training.finishing import Candidate, finish
 from invmeas.training.identifiability import has_fixed_pace, is_rival
@@ -17,7 +18,6 @@ from invmeas.training.recipe import Recipe
 from invmeas.training.runner import Runner
 from invmeas.training.starts import Start
 from invmeas.training.verification import verify
-from invmeas.velocity import Dynamics
 
 ATTEMPTS = 3
 TIE = 5.0  # in log-likelihood
@@ -37,7 +37,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Search:
-    blank: Dynamics
+    blank: SDE
     recipe: Recipe
     runner: Runner
     even: bool
@@ -60,7 +60,7 @@ class Search:
         return None if finished.misfit else self._verified(finished)
 
     def _verified(self, finished: Candidate) -> Outcome:
-        return Outcome(finished, *verify(finished.dynamics, self.runner.evidence, finished.clocked))
+        return Outcome(finished, *verify(finished.sde, self.runner.dataset, finished.clocked))
 
     def _candidates(self) -> Iterator[Candidate]:
         room = self.recipe.starts
@@ -76,18 +76,18 @@ class Search:
 
     def _heats(self) -> list[list[Start]]:
         """Groups of starts that compete. A later group runs only if the earlier ones fail."""
-        evidence, blank = self.runner.evidence, self.blank
-        timed = [starts.secants(evidence)] if evidence.timed else []
-        plain = [starts.contraction(evidence)]
-        spirals = starts.rotations(evidence) or plain
+        dataset, blank = self.runner.dataset, self.blank
+        timed = [starts.secants(dataset)] if dataset.timed else []
+        plain = [starts.contraction(dataset)]
+        spirals = starts.rotations(dataset) or plain
         if not blank.velocity.standardised:
             heats = [timed, [Start()]] if self._resolved else [[Start()], timed]
-        elif self._resolved or (timed and evidence.dimension > 3):
-            again = [starts.secants(evidence, reach=1)]
+        elif self._resolved or (timed and dataset.dimension > 3):
+            again = [starts.secants(dataset, reach=1)]
             heats = [
                 timed,
                 again,
-                spirals if evidence.dimension <= 3 and not evidence.delayed else [],
+                spirals if dataset.dimension <= 3 and not dataset.delayed else [],
             ]
         elif blank.known:
             heats = [plain, spirals[:2]]
@@ -100,32 +100,32 @@ class Search:
     @property
     def _resolved(self) -> bool:
         """Whether the samples follow the motion, unless `period` says that they only seem to."""
-        evidence = self.runner.evidence
-        return evidence.dense and not (self.period and self.period < 4 * evidence.spacing)
+        dataset = self.runner.dataset
+        return dataset.dense and not (self.period and self.period < 4 * dataset.spacing)
 
     def _scout(self, start: Start, number: int) -> Candidate:
-        dynamics = copy.deepcopy(self.blank)
-        dynamics.draw_velocity(self.runner.evidence.seed * self.recipe.starts + number)
-        rate = start.rate or starts.natural_rate(dynamics, self.runner.evidence)
-        dynamics.log_rate.data.fill_(math.log(rate))
+        sde = copy.deepcopy(self.blank)
+        sde.draw_velocity(self.runner.dataset.seed * self.recipe.starts + number)
+        rate = start.rate or starts.natural_rate(sde, self.runner.dataset)
+        sde.log_rate.data.fill_(math.log(rate))
         level = self.recipe.diffusion if start.diffusion is None else start.diffusion
-        dynamics.diffusion.set_level(level)
+        sde.diffusion.set_level(level)
         clocked, entry = start.rate is not None, NOTHING
         if start.points is not None and start.target is not None:
-            self.runner.regress(dynamics, start.points, start.target * (1 if clocked else rate))
+            self.runner.regress(sde, start.points, start.target * (1 if clocked else rate))
         for stage in self.recipe.scouting:
-            if self.runner.can_run(stage, dynamics, clocked) and not (stage.cold and start.warm):
-                entry = self.runner.run(stage, dynamics, clocked)
+            if self.runner.can_run(stage, sde, clocked) and not (stage.cold and start.warm):
+                entry = self.runner.run(stage, sde, clocked)
         # Only objectives that use the timestamps keep the start's clock.
         timing = any(OBJECTIVES[name].needs_clock for name in entry["terms"])
-        return Candidate(dynamics, entry, timing)
+        return Candidate(sde, entry, timing)
 
     def _ranked(self, scouted: list[Candidate]) -> Iterator[Candidate]:
         """From most to least credible: by agreement with the timestamps if any, else by loss."""
-        evidence = self.runner.evidence
-        unset = [candidate for candidate in scouted if evidence.timed and not candidate.clocked]
-        found = [(c, reading) for c in unset for reading in clock.readings(c.dynamics, evidence)]
-        if found and has_fixed_pace(found[0][0].dynamics, evidence):
+        dataset = self.runner.dataset
+        unset = [candidate for candidate in scouted if dataset.timed and not candidate.clocked]
+        found = [(c, reading) for c in unset for reading in clock.readings(c.sde, dataset)]
+        if found and has_fixed_pace(found[0][0].sde, dataset):
             found = [(c, r) for c, r in found if abs(math.log(r.factor)) < 0.3] or found
         # A flexible velocity fits a distribution in either direction, so its loss says nothing.
         bar = math.inf if self.blank.velocity.flexible else min(c.loss for c in scouted) + TIE
@@ -133,25 +133,23 @@ class Search:
         order, aliased = clock.rank(readings, self.even, self.period)
         for index in order[:ATTEMPTS]:
             candidate, reading = found[index]
-            dynamics = self._retimed(candidate.dynamics, reading.factor)
-            yield replace(
-                candidate, dynamics=dynamics, clocked=True, aliased=aliased and not self._resolved
-            )
+            sde = self._retimed(candidate.sde, reading.factor)
+            yield replace(candidate, sde=sde, clocked=True, aliased=aliased and not self._resolved)
         for candidate in sorted(scouted, key=lambda c: c.loss) if not order else []:
-            ties = [other.dynamics for other in scouted if other.loss < candidate.loss + TIE]
+            ties = [other.sde for other in scouted if other.loss < candidate.loss + TIE]
             yield replace(
-                candidate, rivalled=any(is_rival(candidate.dynamics, t, evidence) for t in ties)
+                candidate, rivalled=any(is_rival(candidate.sde, t, dataset) for t in ties)
             )
 
-    def _retimed(self, dynamics: Dynamics, factor: float) -> Dynamics:
-        dynamics, points = copy.deepcopy(dynamics), self.runner.evidence.draw(500)
+    def _retimed(self, sde: SDE, factor: float) -> SDE:
+        sde, points = copy.deepcopy(sde), self.runner.dataset.draw(500)
         # Until the model keeps time exactly, the filter needs some noise to stay on the data.
-        levels = dynamics.forcing_within(points, 1 / dynamics.rate) / 2
-        dynamics.diffusion.set_level(levels.clamp(min=SLACK))
-        dynamics.sensor.reset()
-        if not dynamics.known:
-            target = factor * dynamics.drift(points).detach()
-            dynamics.log_rate.data += math.log(factor)
-            if not dynamics.velocity.standardised:
-                self.runner.regress(dynamics, points, target)
-        return dynamics
+        levels = sde.forcing_within(points, 1 / sde.rate) / 2
+        sde.diffusion.set_level(levels.clamp(min=SLACK))
+        sde.sensor.reset()
+        if not sde.known:
+            target = factor * sde.drift(points).detach()
+            sde.log_rate.data += math.log(factor)
+            if not sde.velocity.standardised:
+                self.runner.regress(sde, points, target)
+        return sde

@@ -9,8 +9,8 @@ from torch import nn
 
 from invmeas.arrays import whole_number
 from invmeas.errors import InputError
-from invmeas.losses import DISTANCES
 from invmeas.model import Fitted
+from invmeas.objectives import DISTANCES
 from invmeas.training.recipe import Recipe
 
 

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
-from invmeas.losses import Evidence
+from invmeas.dynamics import SDE, normal_like
+from invmeas.dynamics.noise import FIRST_DIFFUSION
 from invmeas.model import Fitted
-from invmeas.sde import normal_like
-from invmeas.velocity import Dynamics
-from invmeas.velocity.noise import FIRST_DIFFUSION
+from invmeas.objectives import Dataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +24,27 @@ class Start:
     warm: bool = False  # it is a fitted model already
 
 
-def secants(evidence: Evidence, reach: float = 0.5) -> Start:
+def secants(dataset: Dataset, reach: float = 0.5) -> Start:
     """Finite differences. However poor as derivatives, they have the flow's direction and pace.
 
     They span `reach` times the record's memory.
     """
-    stride = max(1, int(reach * evidence.memory))
-    earlier, later, gaps = evidence.pairs(stride, 2000)
+    stride = max(1, int(reach * dataset.memory))
+    earlier, later, gaps = dataset.pairs(stride, 2000)
     # Nearer the earlier end, the field keeps some of the pull that holds the attractor together.
     points = earlier.lerp(later, 0.35)
-    rate = 1 / (evidence.memory * evidence.spacing)
+    rate = 1 / (dataset.memory * dataset.spacing)
     # At short times, what the displacement gains is at most diffusion. The sensor's share cancels.
-    short = max(1, evidence.memory // 8)
-    growth = (evidence.displacement(2 * short) - evidence.displacement(short)) / short
-    diffusion = max(FIRST_DIFFUSION, growth * evidence.memory)
+    short = max(1, dataset.memory // 8)
+    growth = (dataset.displacement(2 * short) - dataset.displacement(short)) / short
+    diffusion = max(FIRST_DIFFUSION, growth * dataset.memory)
     return Start(points, (later - earlier) / gaps[:, None], rate, diffusion)
 
 
-def rotations(evidence: Evidence) -> list[Start]:
+def rotations(dataset: Dataset) -> list[Start]:
     """Inward spirals at unit pace, in either sense and in each plane of the main axes."""
-    points = evidence.draw(500)
-    dimension = evidence.dimension
+    points = dataset.draw(500)
+    dimension = dataset.dimension
     variances, axes = torch.linalg.eigh(points.T @ points / len(points))
     colour = (axes * (variances + 0.02).sqrt()).flip(1)
     starts = []
@@ -58,31 +57,31 @@ def rotations(evidence: Evidence) -> list[Start]:
     return starts
 
 
-def earlier_fit(model: Fitted, blank: Dynamics, evidence: Evidence) -> Start:
+def earlier_fit(model: Fitted, blank: SDE, dataset: Dataset) -> Start:
     """The field and the diffusion of `model`, on and around the new data."""
-    points = evidence.draw(2000)
-    points[::2] += 0.2 * normal_like(points[::2], evidence.generator())
+    points = dataset.draw(2000)
+    points[::2] += 0.2 * normal_like(points[::2], dataset.generator())
     target = model.velocity(blank.restore(points)) / blank.scale
-    rate = float(model.members[0].dynamics.rate)
+    rate = float(model.members[0].sde.rate)
     diffusion = as_tensor(model.diffusion.diagonal(), points.device) / blank.scale.square() / rate
-    if evidence.timed and "time_scale" not in model.undetermined:
+    if dataset.timed and "time_scale" not in model.undetermined:
         return Start(points, target, rate, diffusion, warm=True)
     return Start(points, target / rate, None, diffusion, warm=True)
 
 
-def contraction(evidence: Evidence) -> Start:
+def contraction(dataset: Dataset) -> Start:
     """A pull towards the mean at unit pace."""
-    points = evidence.draw(500)
+    points = dataset.draw(500)
     return Start(points, -0.3 * points)
 
 
 @torch.no_grad()
-def natural_rate(dynamics: Dynamics, evidence: Evidence) -> float:
+def natural_rate(sde: SDE, dataset: Dataset) -> float:
     """The pace that given formulas or a given diffusion suggest, or else one."""
-    points = evidence.draw(500)
-    field = dynamics.drift(points)
-    given = field[:, list(dynamics.known)] if dynamics.velocity.standardised else field
+    points = dataset.draw(500)
+    field = sde.drift(points)
+    given = field[:, list(sde.known)] if sde.velocity.standardised else field
     pace = float(given.square().mean().sqrt()) if given.numel() else 0.0
-    if not pace and dynamics.diffusion.form == "given":
-        pace = float(dynamics.diffusion_at(points).trace()) / points.shape[1] / FIRST_DIFFUSION
+    if not pace and sde.diffusion.form == "given":
+        pace = float(sde.diffusion_at(points).trace()) / points.shape[1] / FIRST_DIFFUSION
     return pace or 1.0

@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from invmeas.losses import Evidence
+from invmeas.dynamics import SDE, march, normal_like, steps_for
 from invmeas.model.verdict import Verdict
-from invmeas.sde import march, normal_like, steps_for
+from invmeas.objectives import Dataset
 from invmeas.training.clock import first_return
-from invmeas.velocity import Dynamics
 
 PATHS = 256
 DURATION = 60.0  # in the model's own unit of time: about ten turns
@@ -18,32 +17,28 @@ POOL = 4096
 
 
 @torch.no_grad()
-def verify(
-    dynamics: Dynamics, evidence: Evidence, clocked: bool
-) -> tuple[Verdict, Tensor, float | None]:
+def verify(sde: SDE, dataset: Dataset, clocked: bool) -> tuple[Verdict, Tensor, float | None]:
     """The verdict, a pool of states from the model's stationary measure, and its period.
 
     Paths start from the data, so basins that never exchange mass keep the data's weights.
     """
-    states, generator = evidence.draw(20_000), evidence.generator()
-    step = dynamics.time_step(states[:1000])
-    pairs = _pairs(evidence) if clocked else None
-    duration = max(DURATION / float(dynamics.rate), 3 * float(pairs[1].max()) if pairs else 0)
+    states, generator = dataset.draw(20_000), dataset.generator()
+    step = sde.time_step(states[:1000])
+    pairs = _pairs(dataset) if clocked else None
+    duration = max(DURATION / float(sde.rate), 3 * float(pairs[1].max()) if pairs else 0)
     steps = min(steps_for(duration, step), MOST_STEPS)
     start = _stratified(states)
-    paths = torch.stack(
-        [*march(dynamics.bind(), start, steps * step, steps, dynamics.noise(generator))]
-    )
+    paths = torch.stack([*march(sde.bind(), start, steps * step, steps, sde.noise(generator))])
     paths = paths[steps // 4 :].nan_to_num(0, 0, 0)
     pool = paths.flatten(0, 1)
     pool = pool[torch.randperm(len(pool), generator=generator)[: 5 * POOL].to(pool.device)]
-    seen = pool + dynamics.sensor().sqrt() * normal_like(pool, generator)
+    seen = pool + sde.sensor().sqrt() * normal_like(pool, generator)
 
     # The limits allow for the data's sampling noise, by how many independent rows they are worth.
-    timed = len(evidence.timed_rows) / (2 * evidence.persistence - 1)
-    independent = timed + len(evidence.states) - len(evidence.timed_rows)
+    timed = len(dataset.timed_rows) / (2 * dataset.persistence - 1)
+    independent = timed + len(dataset.states) - len(dataset.timed_rows)
     covariance = _autocovariance(paths)
-    correlation = _correlation_gap(covariance, step, dynamics.sensor(), *pairs) if pairs else None
+    correlation = _correlation_gap(covariance, step, sde.sensor(), *pairs) if pairs else None
     verdict = Verdict(
         _distribution_gap(seen, states, generator),
         0.1 + 1.5 / independent**0.5,
@@ -74,12 +69,12 @@ def _distribution_gap(simulated: Tensor, observed: Tensor, generator: torch.Gene
     return float((ours - theirs).abs().mean(0).max())
 
 
-def _pairs(evidence: Evidence) -> tuple[Tensor, Tensor]:
+def _pairs(dataset: Dataset) -> tuple[Tensor, Tensor]:
     """Half the squared change (n, d) over up to a period and a half, and the time it took."""
-    longest = 9 * evidence.persistence if evidence.persistence > 1 else 3
+    longest = 9 * dataset.persistence if dataset.persistence > 1 else 3
     strides = torch.linspace(1, longest, 12).round().long().unique().tolist()
     earlier, later, gaps = map(
-        torch.cat, zip(*(evidence.pairs(s, 3000) for s in strides), strict=True)
+        torch.cat, zip(*(dataset.pairs(s, 3000) for s in strides), strict=True)
     )
     return (later - earlier).square() / 2, gaps
 

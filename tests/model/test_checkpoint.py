@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from planted import FAILED, VELOCITIES, Own, dynamics_of, model_of, normal, relaxation, shaken
+from planted import FAILED, VELOCITIES, Own, model_of, normal, relaxation, sde_of, shaken
 from torch import nn
 
 from invmeas import Ensemble, InputError, Model, Polynomial, load
@@ -31,7 +31,7 @@ def assert_same(loaded, model):
 
 @pytest.mark.parametrize("kind", VELOCITIES)
 def test_every_velocity_comes_back(kind, path):
-    model = model_of(shaken(dynamics_of(VELOCITIES[kind](), (1, -2), (3, 0.5))))
+    model = model_of(shaken(sde_of(VELOCITIES[kind](), (1, -2), (3, 0.5))))
     model.save(path)
     assert_same(load(path, velocity=Own() if kind == "own" else None), model)
     assert_same(pickle.loads(pickle.dumps(model)), model)
@@ -44,24 +44,22 @@ def test_every_velocity_comes_back(kind, path):
     ids=["scalar", "diagonal", "full", "state", "number", "vector", "matrix"],
 )
 def test_every_noise_comes_back(diffusion, sensor_noise, path):
-    dynamics = dynamics_of(
-        Polynomial(1), known={0: "y"}, diffusion=diffusion, sensor_noise=sensor_noise
-    )
-    model = model_of(shaken(dynamics), covariance=torch.eye(20).double() / 1e6)
+    sde = sde_of(Polynomial(1), known={0: "y"}, diffusion=diffusion, sensor_noise=sensor_noise)
+    model = model_of(shaken(sde), covariance=torch.eye(20).double() / 1e6)
     model.save(path)
     assert_same(load(path), model)
     assert load(path).equations() == model.equations()
 
 
 def test_numpy_scalars_are_stored_as_plain_values(path):
-    dynamics = dynamics_of(
+    sde = sde_of(
         Polynomial(np.int64(1)),
         names=tuple(np.array(["u", "v"])),
         known={np.int64(0): "v"},
         channels=np.int64(1),
     )
     model = model_of(
-        dynamics,
+        sde,
         embedding=Embedding(np.int64(2), np.float32(0.5), 1),
         samples=np.int32(9),
         spacing=np.float64(0.5),
@@ -75,7 +73,7 @@ def test_numpy_scalars_are_stored_as_plain_values(path):
 
 
 def test_an_own_module_must_be_handed_back_and_is_left_alone(path):
-    model_of(shaken(dynamics_of(Own()))).save(path)
+    model_of(shaken(sde_of(Own()))).save(path)
     with pytest.raises(InputError, match="velocity=module"):
         load(path)
     with pytest.raises(InputError, match="does not match"):

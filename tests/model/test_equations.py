@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from planted import VELOCITIES, dynamics_of, model_of, normal, relaxation, shaken
+from planted import VELOCITIES, model_of, normal, relaxation, sde_of, shaken
 
 from invmeas import MLP, Ensemble, InputError, Polynomial
 from invmeas.model.estimates import polynomial_terms
@@ -11,17 +11,17 @@ from invmeas.model.terms import eliminate
 
 def line(weights, centre, variances=None, **about):
     """dz/dt = 3 (weights . (1, z)) for z = (T - centre) / 2. Variances start with the rate's."""
-    dynamics = dynamics_of(Polynomial(1), (centre,), (2,), names=("T",)).requires_grad_(False)
-    dynamics.log_rate.fill_(math.log(3))
-    dynamics.velocity.weights[:, 0] = torch.tensor(weights)
+    sde = sde_of(Polynomial(1), (centre,), (2,), names=("T",)).requires_grad_(False)
+    sde.log_rate.fill_(math.log(3))
+    sde.velocity.weights[:, 0] = torch.tensor(weights)
     covariance = variances and torch.tensor(variances, dtype=torch.float64).diag()
-    return model_of(dynamics, covariance=covariance, **about)
+    return model_of(sde, covariance=covariance, **about)
 
 
 def test_the_printed_polynomial_is_the_velocity():
-    dynamics = shaken(dynamics_of(Polynomial(3), (1.5, -40), (0.5, 20), names=("u", "v")), 1.0)
-    model = model_of(dynamics)
-    points = dynamics.restore(normal(5, 2))
+    sde = shaken(sde_of(Polynomial(3), (1.5, -40), (0.5, 20), names=("u", "v")), 1.0)
+    model = model_of(sde)
+    points = sde.restore(normal(5, 2))
     components = polynomial_terms(model, torch.zeros(2))
     for terms, expected in zip(components, model.velocity(points).T, strict=True):
         parts = [c.value * (points ** torch.tensor(powers)).prod(1) for powers, c in terms.items()]
@@ -53,7 +53,7 @@ def test_an_unfixed_clock_is_not_called_time():
 
 
 def test_known_components_keep_their_place():
-    model = model_of(dynamics_of(Polynomial(1), names=("u", "v"), known={0: "sin(v)"}))
+    model = model_of(sde_of(Polynomial(1), names=("u", "v"), known={0: "sin(v)"}))
     assert model.equations() == "d u/dt = sin(v)\nd v/dt = 0"
 
 
@@ -69,14 +69,14 @@ def test_an_ensembles_errors_are_its_spread():
 
 
 def test_members_of_different_degrees_pool_their_terms_in_order():
-    cubic = dynamics_of(Polynomial(3), (0,), (2,), names=("T",)).requires_grad_(False)
+    cubic = sde_of(Polynomial(3), (0,), (2,), names=("T",)).requires_grad_(False)
     cubic.velocity.weights[:, 0] = torch.tensor([1, -1, 0, -4])
     expected = "d T/dt = (1.0 ± 1.4) - (2.0 ± 1.4) T - (0.50 ± 0.71) T^3"
     assert Ensemble([line([0, -1], 0), model_of(cubic)]).equations() == expected
 
 
 def test_an_ensemble_gives_the_formulas_of_the_members_that_have_any():
-    network = model_of(dynamics_of(MLP(), (0,), (2,), names=("T",)))
+    network = model_of(sde_of(MLP(), (0,), (2,), names=("T",)))
     formula, note = Ensemble([network, line([0, -1], 0)]).equations().splitlines()
     assert formula == "d T/dt = - (3) T"
     assert note.startswith("From 1 of 2 members")
@@ -84,7 +84,7 @@ def test_an_ensemble_gives_the_formulas_of_the_members_that_have_any():
 
 def test_velocities_without_common_formulas_are_refused():
     network, polynomial, named = (
-        model_of(dynamics_of(VELOCITIES[kind]())) for kind in ("mlp", "polynomial", "equations")
+        model_of(sde_of(VELOCITIES[kind]())) for kind in ("mlp", "polynomial", "equations")
     )
     with pytest.raises(InputError, match="no readable formulas"):
         network.equations()

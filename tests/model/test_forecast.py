@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from planted import SPIRAL, dynamics_of, model_of, normal, relaxation, spiral
+from planted import SPIRAL, model_of, normal, relaxation, sde_of, spiral
 
 from invmeas import Ensemble, Equations, InputError, Polynomial
 from invmeas.data import Embedding
@@ -59,7 +59,7 @@ def test_columns_are_matched_by_name():
 
 
 def test_an_array_is_taken_in_order_whatever_the_models_names():
-    model = model_of(dynamics_of(Polynomial(1), names=("y", "x")))
+    model = model_of(sde_of(Polynomial(1), names=("y", "x")))
     assert model.forecast([[1.0, -2.0]], [0]).mean[0] == pytest.approx([1, -2], abs=0.01)
     with pytest.raises(InputError, match="needs the columns y, x"):
         model.forecast(pd.DataFrame({"x": [1.0], "z": [-2.0]}), [0])
@@ -77,8 +77,8 @@ def test_the_filter_reaches_back_as_far_as_the_history_matters(k, sensor_noise):
 def test_delay_coordinates_carry_a_sinusoid_on():
     quarter = np.pi / 2  # of the period, so that the delayed cosine is the sine
     velocity = Equations(["-w*y", "w*x"], {"w": 1})
-    dynamics = dynamics_of(velocity, diffusion=1e-4, channels=1, sensor_noise=0.01)
-    model = model_of(dynamics, embedding=Embedding(2, quarter, 1), spacing=quarter / 4)
+    sde = sde_of(velocity, diffusion=1e-4, channels=1, sensor_noise=0.01)
+    model = model_of(sde, embedding=Embedding(2, quarter, 1), spacing=quarter / 4)
     leads = np.array([0.3, 2, 5])
     forecast = model.forecast(np.cos(quarter / 4 * np.arange(-30, 1) + 1), leads)
     assert forecast.mean[:, 0] == pytest.approx(np.cos(leads + 1), abs=0.03)

@@ -8,10 +8,10 @@ from planted import (
     FAILED,
     SPIRAL,
     VELOCITIES,
-    dynamics_of,
     model_of,
     normal,
     relaxation,
+    sde_of,
     shaken,
     spiral,
 )
@@ -103,12 +103,12 @@ class TestSimulate:
     @pytest.mark.parametrize("distance", [10, 1e3, 1e12])
     def test_paths_from_far_outside_come_back(self, distance):
         cycle = Equations(["y", "mu*(1 - x^2)*y - x"], {"mu": 1})
-        model = model_of(dynamics_of(cycle, diffusion=0.02))
+        model = model_of(sde_of(cycle, diffusion=0.02))
         paths = model.simulate(distance * normal(20, 2).numpy(), np.arange(61), seed=0)
         assert np.abs(paths[-1]).max() < 4
 
     def test_an_explosive_field_stays_bounded(self):
-        model = model_of(shaken(dynamics_of(Polynomial(3)), 0.3), pool=normal(500, 2))
+        model = model_of(shaken(sde_of(Polynomial(3)), 0.3), pool=normal(500, 2))
         assert np.abs(model.simulate(model.sample(20, seed=0), [0, 3], seed=0)).max() < 20
 
     @pytest.mark.parametrize(
@@ -155,22 +155,18 @@ class TestStationaryMeasure:
 
     def test_a_singular_diffusion_has_a_density(self):
         forcing = np.outer([0.9, -0.3718], [0.9, -0.3718])
-        dynamics = dynamics_of(Equations(["-a*x - y", "x - a*y"], {"a": 0.5}), diffusion=forcing)
-        density = model_of(dynamics).density(Grid([(-5, 5), (-5, 5)], (100, 100)))
+        sde = sde_of(Equations(["-a*x - y", "x - a*y"], {"a": 0.5}), diffusion=forcing)
+        density = model_of(sde).density(Grid([(-5, 5), (-5, 5)], (100, 100)))
         found = np.cov(density.grid.centres.T.numpy(), aweights=density.mass.ravel(), ddof=0)
         # With no diffusion along an axis, upwinding adds |v| h / 2, and so 0.1 to each variance.
         assert found == pytest.approx(solve_continuous_lyapunov(SPIRAL, -2 * forcing), abs=0.13)
 
     def test_any_diffusion_that_depends_on_the_state_has_a_density(self):
-        dynamics = shaken(dynamics_of(Polynomial(1), (0, 0, 0), (1, 1, 1), diffusion="state"), 2.0)
-        assert model_of(dynamics).density(Grid([(-3, 3)] * 3, [6] * 3)).mass.sum() == pytest.approx(
-            1
-        )
+        sde = shaken(sde_of(Polynomial(1), (0, 0, 0), (1, 1, 1), diffusion="state"), 2.0)
+        assert model_of(sde).density(Grid([(-3, 3)] * 3, [6] * 3)).mass.sum() == pytest.approx(1)
 
     def test_basins_that_never_exchange_mass_keep_the_datas_weights(self):
-        tilted = dynamics_of(
-            Equations(["x - x^3 + tilt"], {"tilt": 0.05}), (0,), (1,), diffusion=0.01
-        )
+        tilted = sde_of(Equations(["x - x^3 + tilt"], {"tilt": 0.05}), (0,), (1,), diffusion=0.01)
         pool = 0.07 * normal(1000, 1) + torch.where(torch.arange(1000) < 700, -1, 1)[:, None]
         model = model_of(tilted, pool)
         density = model.density()
@@ -226,7 +222,7 @@ class TestEnsemble:
         assert mixed.summary().startswith("FAILED: in this ensemble of 2, 1 member did not")
 
     def test_members_may_differ_in_their_velocity_and_their_doubts(self, tmp_path):
-        network = model_of(dynamics_of(VELOCITIES["mlp"]()), undetermined=("current",))
+        network = model_of(sde_of(VELOCITIES["mlp"]()), undetermined=("current",))
         Ensemble([model_of(spiral()), model_of(spiral()), network]).save(tmp_path / "mixed.ckpt")
         mixed, point = load(tmp_path / "mixed.ckpt"), np.array([1.0, 0.0])
         mean = (2 * SPIRAL[:, 0].numpy() + network.velocity(point)) / 3

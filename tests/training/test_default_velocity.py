@@ -27,7 +27,7 @@ def test_a_cubic_law_gets_its_formula():
 
 def test_another_law_gets_a_network(switch):
     model = invmeas.fit(switch.states, switch.times, dimension=1)
-    assert isinstance(model.dynamics.velocity, MLP)
+    assert isinstance(model.sde.velocity, MLP)
     assert switch.error(model.velocity) < 0.2
 
 
@@ -42,7 +42,7 @@ def test_a_polynomial_that_was_asked_for_is_kept_and_told_its_error(switch):
 def test_a_form_that_nobody_vouched_for_settles_no_current():
     data = record(van_der_pol(1), scattered(100, 2), 0.02, step=0.02, spacing=3, count=40)
     model = invmeas.fit(data.flat)
-    assert isinstance(model.dynamics.velocity, Polynomial)
+    assert isinstance(model.sde.velocity, Polynomial)
     assert data.error(model.velocity, rescale=True) < 0.05
     assert model.undetermined == {"time_scale", "direction", "current"}
 
@@ -51,4 +51,4 @@ def test_a_recipe_without_the_test_fits_a_network(switch):
     stage = {"name": "only", "rounds": 5, "tolerance": 1}
     stage["objectives"] = {"prior": {}, "transitions": {"lead": 0.3, "budget": 2000}}
     model = invmeas.fit(switch.states, switch.times, dimension=1, recipe={"scouting": [stage]})
-    assert isinstance(model.dynamics.velocity, MLP)
+    assert isinstance(model.sde.velocity, MLP)

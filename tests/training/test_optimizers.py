@@ -1,11 +1,11 @@
 import pytest
 import torch
-from planted import dynamics_of, normal
+from planted import normal, sde_of
 
 from invmeas import Equations, InputError
-from invmeas.losses import Regression
+from invmeas.dynamics import flatten
+from invmeas.objectives import Regression
 from invmeas.training.optimizers import MOST_PARAMETERS, OPTIMIZERS, choose_optimizer
-from invmeas.velocity import flatten
 
 TRUTH = {"a": 1.3, "b": 0.7, "c": -0.4}
 
@@ -18,22 +18,22 @@ class Planted:
     def __init__(self):
         formulas = ["sin(a*x) + c*y", "exp(b*y) * a"]
         points = normal(60, 2) / 2
-        target = dynamics_of(Equations(formulas, TRUTH)).drift(points).detach()
-        self.dynamics = dynamics_of(Equations(formulas, dict.fromkeys(TRUTH, 1.0)), diffusion=1.0)
-        self.objective = Regression(self.dynamics, None, points, target)
+        target = sde_of(Equations(formulas, TRUTH)).drift(points).detach()
+        self.sde = sde_of(Equations(formulas, dict.fromkeys(TRUTH, 1.0)), diffusion=1.0)
+        self.objective = Regression(self.sde, None, points, target)
         self.curvature = self.objective.curvature
 
     def value(self):
         return float(self.objective.loss().detach())
 
     def closure(self):
-        self.dynamics.zero_grad()
+        self.sde.zero_grad()
         loss = self.objective.loss()
         loss.backward()
         return loss.detach()
 
     def found(self):
-        return {name: value.item() for name, value in self.dynamics.velocity.values().items()}
+        return {name: value.item() for name, value in self.sde.velocity.values().items()}
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,12 @@ def test_each_finds_planted_parameters(name, rounds, tolerance):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_held_parameters_stay(name):
     problem = Planted()
-    problem.dynamics.velocity.requires_grad_(False)
-    problem.objective.loss = lambda: (flatten(problem.dynamics) - 3).square().sum() / 2
+    problem.sde.velocity.requires_grad_(False)
+    problem.objective.loss = lambda: (flatten(problem.sde) - 3).square().sum() / 2
     problem.curvature = lambda: torch.eye(4, dtype=torch.float64)
     OPTIMIZERS[name](problem).step(problem.closure)
     assert problem.found() == dict.fromkeys(TRUTH, 1.0)
-    assert problem.dynamics.log_rate > 0.1
+    assert problem.sde.log_rate > 0.1
 
 
 @pytest.mark.parametrize("name", ["gauss_newton", "cg"])

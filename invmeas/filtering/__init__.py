@@ -1,0 +1,1 @@
+"""The Kalman filter that fits, smooths and forecasts."""

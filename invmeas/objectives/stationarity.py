@@ -1,0 +1,166 @@
+"""Stationarity without a mesh: under the data, E[v . grad f + D : hess f] = 0 for every f."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import SDE
+from invmeas.errors import SolveError
+from invmeas.objectives.objective import Objective
+
+CHUNK = 4096
+LATTICE = 0.03  # samples closer than this are merged, which adds no bias that data could show
+
+
+class Stationarity(Objective):
+    """n g^T C^-1 g / 2, for the mean g and second moment C of Lf over Fourier features f.
+
+    C follows the parameters (continuously updated moments), so the loss has no preferred speed and
+    sampling noise does not shrink the currents. It is the maximum over combinations F of the
+    features of n E[LF - (LF)^2 / 2], and that form gives its gradient. `slack` adds to C the
+    share of the squared speed that counts as the model's own error.
+
+    At most `budget` points are used, with `features` features for 1, 2 and more dimensions.
+    """
+
+    def __init__(
+        self,
+        sde: SDE,
+        dataset: Dataset,
+        *,
+        budget: int,
+        features: list[int],
+        slack: float,
+    ) -> None:
+        super().__init__(sde, dataset)
+        self.slack = slack
+        self.points, self.weights, self.count = _condensed(dataset, budget)
+        self.count /= dataset.memory
+        waves = min(features[min(dataset.dimension, 3) - 1], max(8, int(self.count) // 8)) // 2
+        draws = torch.randn(waves, dataset.dimension, generator=dataset.generator())
+        sizes = torch.logspace(math.log10(0.3), math.log10(4), waves)[:, None]
+        frequencies = (sizes * draws / draws.norm(dim=1, keepdim=True)).to(self.points.device)
+        phases = self.points.float() @ frequencies.T
+        # Single precision halves the cost, and errors in F change the loss only to second order.
+        self.values = torch.cat([phases.cos(), phases.sin()], 1)  # f
+        self.turned = torch.cat([-phases.sin(), phases.cos()], 1)  # grad f = turned * frequency
+        self.frequencies = frequencies.repeat(2, 1)
+        self.squares = (self.frequencies[:, :, None] * self.frequencies[:, None]).flatten(1)
+        alike = (self.frequencies @ self.frequencies.T).double()
+        gram = alike * (self.turned.T @ (self.weights.float()[:, None] * self.turned))
+        self.gram = gram + 1e-2 * gram.diagonal().diag()
+
+    @staticmethod
+    def suits(dataset: Dataset, sde: SDE) -> bool:
+        """Delay coordinates are too rough a Markov state for so exact a test."""
+        return not dataset.delayed
+
+    def loss(self) -> Tensor:
+        velocity, diffusion = self._coefficients()
+        pace = self._pace(velocity, diffusion)
+        with torch.no_grad():
+            mean, root = self._moments(velocity, diffusion, pace)
+            best = torch.cholesky_solve(mean[:, None], root)
+        gradient = self.turned @ (best.float() * self.frequencies)
+        hessian = -self.values @ (best.float() * self.squares)
+        generated = (velocity * gradient).sum(1) + (diffusion * hessian).sum(1)
+        gain = self.weights @ (generated - generated.square() / 2)
+        return self.count * (gain - self.slack * pace * (best.T @ self.gram @ best)[0, 0] / 2)
+
+    def curvature(self) -> Tensor:
+        sde, weights = self.sde, self.weights.float()[:, None]
+        velocity, diffusion = self._coefficients()
+        _, root = self._moments(velocity, diffusion, self._pace(velocity, diffusion))
+        by_drift = velocity.new_zeros(len(root), sde.drift_size)
+        frequencies = self.frequencies[:, sde.learned, None]
+        parts = (tensor.split(CHUNK) for tensor in (self.points, self.turned, weights))
+        for points, turned, share in zip(*parts, strict=True):
+            slopes = sde.slopes(points.float())
+            summed = ((share * turned).T @ slopes.flatten(1)).unflatten(1, slopes.shape[1:])
+            by_drift += (frequencies * summed).sum(1)
+
+        jacobian = sde.jacobian(self.points) if sde.sensor().any() else None
+        slopes = sde.noise_slopes(lambda: self._spreading(jacobian))
+        slopes = (weights[..., None] * slopes).float()
+        summed = (self.values.T @ slopes.flatten(1)).unflatten(1, slopes.shape[1:])
+        by_noise = -(self.squares[..., None] * summed).sum(1) / float(sde.rate)
+        joined = sde.join(by_drift / sde.rate, by_noise.double())
+        whitened = torch.linalg.solve_triangular(root, joined, upper=False)
+        return self.count * whitened.T @ whitened
+
+    def _coefficients(self) -> tuple[Tensor, Tensor]:
+        """v (n, d) and the flattened D, over the rate."""
+        sde, rate = self.sde, self.sde.rate.detach()
+        jacobian = sde.jacobian(self.points) if sde.sensor().any() else None
+        return sde.drift(self.points) / rate, self._spreading(jacobian) / rate
+
+    def _spreading(self, jacobian: Tensor | None) -> Tensor:
+        """D as the samples show it, (n or 1, d d).
+
+        To first order, samples with sensor noise of variance R are stationary for D - (dv/dx) R.
+        """
+        diffusion = self.sde.diffusion_at(self.points)
+        if jacobian is not None:
+            diffusion = diffusion - jacobian * self.sde.sensor()
+        return diffusion.reshape(-1, self.dataset.dimension**2)
+
+    def _pace(self, velocity: Tensor, diffusion: Tensor) -> Tensor:
+        return self.weights @ velocity.square().sum(1) + diffusion.square().sum(1).mean()
+
+    def _moments(self, velocity: Tensor, diffusion: Tensor, pace: Tensor) -> tuple[Tensor, Tensor]:
+        """g, and the Cholesky factor of C."""
+        mean, second = torch.zeros_like(self.gram[0]), self.slack * pace * self.gram
+        roots = self.weights.sqrt()[:, None]
+        columns = roots * velocity, roots * diffusion, roots, self.turned, self.values
+        parts = (column.float().split(CHUNK) for column in columns)
+        for carried, spread, root, turned, values in zip(*parts, strict=True):
+            generated = (carried @ self.frequencies.T).mul_(turned)
+            generated.addcmul_(spread @ self.squares.T, values, value=-1)
+            mean += root[:, 0] @ generated
+            second += generated.T @ generated
+        root, failed = torch.linalg.cholesky_ex(second)
+        if failed:
+            raise SolveError("the moments of the stationarity test are singular")
+        return mean, root
+
+
+class Draws(Stationarity):
+    """Stationarity of the rows that are as good as independent draws, beside the transitions.
+
+    Those are the untimed rows, and timed ones that are far apart. On the latter it also steadies
+    the filter, which is at its most biased there.
+    """
+
+    def __init__(self, sde: SDE, dataset: Dataset, **options: Any) -> None:
+        rows, names = self._rows(dataset), ("states", "weights", "times", "record")
+        parts = {name: getattr(dataset, name)[rows] for name in names}
+        super().__init__(sde, replace(dataset, **parts), **options)
+
+    @staticmethod
+    def suits(dataset: Dataset, sde: SDE) -> bool:
+        return not dataset.delayed and int(Draws._rows(dataset).sum()) >= 100
+
+    @staticmethod
+    def _rows(dataset: Dataset) -> Tensor:
+        return dataset.times.isnan() | (dataset.dimension <= 3 and not dataset.dense)
+
+
+def _condensed(dataset: Dataset, budget: int) -> tuple[Tensor, Tensor, float]:
+    """At most `budget` weighted points that stand for the states, and their worth in samples."""
+    rows = dataset.choose(len(dataset.states), 2_000_000)
+    points, weights = dataset.states[rows], dataset.weights[rows]
+    count = float(weights.sum() ** 2 / weights.square().sum())
+    if dataset.dimension <= 3:
+        lattice = (points / LATTICE).floor().long()
+        keys = (lattice * lattice.new_tensor([1, 2**20, 2**40])[: dataset.dimension]).sum(1)
+        cells = keys.unique(return_inverse=True)[1]
+        if cells.max() < min(budget, len(points) // 2):
+            sums = torch.stack([cells.bincount(weights * axis) for axis in points.T], 1)
+            weights = cells.bincount(weights)
+            return sums / weights[:, None], weights / weights.sum(), count
+    rows = dataset.choose(len(points), budget)
+    return points[rows], weights[rows] / weights[rows].sum(), count * len(rows) / len(points)
