@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 TABLE = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-ORDER = ["errors", "arrays", *TABLE]
+ORDER = ["errors", "arrays", "memory", *TABLE]
 IMPORT = re.compile(r"^\s*(?:from|import) invmeas\.(\w+)", re.MULTILINE)
 
 

@@ -10,12 +10,14 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 import invmeas
+from invmeas.arrays import whole_number
 from invmeas.errors import InputError
 from invmeas.maps import InvariantMap, Rosenblatt, histogram_error
-from invmeas.maps.points import whole_number
+from invmeas.memory import require
 from invmeas.report.maps import map_figure
 
 _FEWEST_STEPS = 100  # below this, neither a histogram nor an exponent says anything
+_BYTES_A_COORDINATE = 64  # of a step: the orbit, the independent draws and their histograms
 _UNFILLED = 3  # an orbit misses its target if it errs this many times more than independent draws
 
 
@@ -25,6 +27,7 @@ def run(config: DictConfig, folder: Path) -> float:
     target, steps = invariant_map.target, whole_number(config.steps, "steps")
     if steps < _FEWEST_STEPS:
         raise InputError(f"steps is {steps}, but at least {_FEWEST_STEPS} are needed")
+    require(_BYTES_A_COORDINATE * target.dimension, steps, "steps")
     draws = target.inverse(np.random.default_rng(config.seed).random((steps, target.dimension)))
     start = draws[0] if config.start is None else np.ravel(config.start)
     if len(start) != target.dimension:
@@ -42,7 +45,7 @@ def run(config: DictConfig, folder: Path) -> float:
     }
     folder.mkdir(parents=True, exist_ok=True)
     np.save(folder / "orbit.npy", orbit)
-    (folder / "metrics.json").write_text(json.dumps(metrics, indent=2))
+    (folder / "metrics.json").write_text(json.dumps(metrics, indent=2), encoding="utf-8")
     map_figure(invariant_map, orbit, draws).savefig(folder / "map.png")
     print(_summary(metrics, folder))
     return metrics["histogram_error"]

@@ -1,33 +1,37 @@
 """Refuse a mesh whose solve cannot fit, before anything is allocated."""
 
 import math
-import os
-from pathlib import Path
 
+from invmeas import memory
 from invmeas.errors import InputError
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 OBLIQUE_FACTOR = 1.9  # for edges that do not keep to the axes
 
 
 def require_memory(
-    shape: tuple[int, ...], dimension: int, *, oblique: bool, members: int = 1
+    shape: tuple[int, ...],
+    dimension: int,
+    *,
+    oblique: bool,
+    members: int = 1,
+    device: memory.Device = None,
 ) -> None:
     """Check a box of `shape`, or `shape = (cells,)` that fill a cube in `dimension` dimensions."""
-    available = _available_bytes()
+    available = memory.available(device)
     needed = _solve_bytes(shape, dimension, oblique=oblique)
+    room = f"and there are {memory.spelled(available)}"
     if needed <= available < members * needed:
         raise InputError(
-            f"A solve for {members} members needs about {members * needed / 1e9:,.0f} GB, and "
-            f"there are {available / 1e9:.0f} GB. Solve at most {available // needed:.0f} at once."
+            f"A solve for {members} members needs about {memory.spelled(members * needed)}, "
+            f"{room}. Solve at most {available // needed:.0f} at once."
         )
     fitting = shape
-    while _solve_bytes(fitting, dimension, oblique=oblique) > available:
+    while max(fitting) > 1 and _solve_bytes(fitting, dimension, oblique=oblique) > available:
         fitting = tuple(max(1, n * 97 // 100) for n in fitting)
     if fitting != shape:
         raise InputError(
-            f"A solve on {' x '.join(map(str, shape))} cells needs about {needed / 1e9:,.0f} GB, "
-            f"and there are {available / 1e9:.0f} GB. Use at most {' x '.join(map(str, fitting))}."
+            f"A solve on {' x '.join(map(str, shape))} cells needs about {memory.spelled(needed)}, "
+            f"{room}. Use at most {' x '.join(map(str, fitting))}."
         )
 
 
@@ -41,11 +45,3 @@ def _solve_bytes(shape: tuple[int, ...], dimension: int, *, oblique: bool) -> fl
     sides = shape if len(shape) == dimension else (size ** (1 / dimension),) * dimension
     per_cell = 850 + 150 * math.log2(size / max(sides)) + 160 * min(sides) * (dimension == 3)
     return size * per_cell * (OBLIQUE_FACTOR if oblique else 1)
-
-
-def _available_bytes() -> float:
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min(physical, int(limit)) if limit.isdigit() else physical

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from invmeas.arrays import as_tensor, in_kind, whole_number
 from invmeas.errors import InputError
+from invmeas.memory import require
 
 PointMap = Callable[[Tensor], Tensor]
 RESOLUTION = 2.0**-53  # the spacing of float64 numbers just below one
+_ORBIT_COPIES = 3  # in the cube, in the target's coordinates by blocks, and those joined
 _CPU_BLOCK = 2**16  # points at a time, so that intermediate results stay in the cache
 
 
@@ -41,6 +43,13 @@ def as_points(values: Any, dimension: int, *, in_cube: bool = False) -> Tensor:
                 f"expected points in the unit cube, but they span {least:g} to {most:g}"
             )
     return points
+
+
+def as_steps(n: Any, coordinates: int) -> int:
+    """A number of steps whose orbits, of that many coordinates in all, fit in memory."""
+    steps = whole_number(n, "the number of steps")
+    require(_ORBIT_COPIES * 8 * coordinates, steps, "steps")
+    return steps
 
 
 def as_bounds(bounds: Any, dimension: int | None = None) -> Tensor:

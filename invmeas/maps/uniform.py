@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.arrays import in_kind, whole_number
-from invmeas.maps.points import RESOLUTION, as_points, map_points
+from invmeas.arrays import in_kind
+from invmeas.maps.points import RESOLUTION, as_points, as_steps, map_points
 
 Coordinates = Sequence[Any]  # one float, array or tensor for each coordinate
 Unseen = Callable[[], Any]  # each call draws new digits for one coordinate
@@ -55,7 +55,7 @@ class UniformMap(ABC):
         starts = points.detach().cpu().numpy().reshape(-1, self.dimension)
         # With one fixed seed, all orbits would merge once their own digits were shifted out.
         rng = np.random.default_rng(starts.flatten().view(np.uint32))
-        paths = self.iterate(starts, whole_number(n, "the number of steps"), rng)
+        paths = self.iterate(starts, as_steps(n, starts.size), rng)
         return in_kind(torch.from_numpy(paths).reshape(len(paths), *points.shape), start)
 
     def iterate(self, starts: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

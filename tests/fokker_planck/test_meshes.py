@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from invmeas import memory
 from invmeas.errors import InputError
-from invmeas.fokker_planck import Grid, Voronoi, memory
+from invmeas.fokker_planck import Grid, Voronoi
 
 BOX = Grid([(-3, 3), (0, 8)], (30, 20))
 SAMPLES = np.random.default_rng(0).normal([0, 4], 0.7, (5000, 2))
@@ -67,7 +68,7 @@ def test_voronoi_cells_of_a_lattice_are_its_boxes(shape):
 
 
 def test_a_mesh_too_large_is_refused_with_a_shape_that_fits(monkeypatch):
-    monkeypatch.setattr(memory, "_available_bytes", lambda: 1e8)
+    monkeypatch.setattr(memory, "available", lambda device=None: 1e8)
     with pytest.raises(InputError, match="GB") as refusal:
         Grid([(0, 1)] * 3, (5000, 5000, 5000))
     offer = re.search("at most (.*)[.]", str(refusal.value))[1].replace(" x", ",")
