@@ -11,7 +11,6 @@ from omegaconf import DictConfig, OmegaConf
 from invmeas.cli.folders import refuse_taken
 from invmeas.cli.sources import READING, absolute_paths, open_source, without_nulls
 from invmeas.data import Recording, Series, as_records
-from invmeas.data.clock import MONTH
 from invmeas.data.series import Array, sampling
 from invmeas.errors import InputError
 from invmeas.model import DOUBTS, Fitted, Forecast, checkpoint, load
@@ -20,7 +19,6 @@ from invmeas.report.tables import write_csv
 from invmeas.report.traces import fan_chart
 
 LONGEST_HORIZON = 10_000
-SECOND = 1 / 86_400  # in days
 UNNAMED = re.compile(r"[xyz]|x\d+")  # what columns without a name are called
 
 
@@ -52,7 +50,7 @@ def run(config: DictConfig, folder: Path) -> None:
         )
     leads = step * np.arange(1, request.horizon + 1)
     forecast = model.forecast(recording, leads, seed=request.seed)
-    quantiles, stamps = forecast.quantile(request.levels), _stamps(forecast, recording)
+    quantiles, stamps = forecast.quantile(request.levels), _shortened(forecast.times)
 
     refuse_taken(folder, "hydra.run.dir")
     write_csv(
@@ -114,21 +112,12 @@ def _last_record(recording: Recording) -> Recording:
     return replace(recording, samples=recording.samples[-1], times=times)
 
 
-def _stamps(forecast: Forecast, recording: Recording) -> Array:
-    """The forecast's times. Dates lose their needless digits, and months follow the calendar."""
-    stamps, step = forecast.times, forecast.leads[0]
+def _shortened(stamps: Array) -> Array:
+    """Dates without their needless digits."""
     if stamps.dtype.kind != "M":
         return stamps
-    import pandas as pd  # reading the dates has imported it already
-
-    dates = pd.DatetimeIndex(stamps).round("us" if step < SECOND else "ms")
-    if (months := round(step / MONTH)) and abs(step / MONTH - months) < 1e-6:
-        last = pd.DatetimeIndex(recording.times).max().tz_localize(None)
-        offset = pd.offsets.MonthEnd if last.is_month_end else lambda n: pd.DateOffset(months=n)
-        dates = pd.DatetimeIndex([last + offset(months * (k + 1)) for k in range(len(dates))])
-    exact = dates.to_numpy()
-    coarse = (exact.astype(f"datetime64[{unit}]") for unit in ("D", "s"))
-    return next((rounded for rounded in coarse if (rounded == exact).all()), exact)
+    coarse = (stamps.astype(f"datetime64[{unit}]") for unit in ("D", "s"))
+    return next((rounded for rounded in coarse if (rounded == stamps).all()), stamps)
 
 
 def _cautions(model: Fitted) -> list[str]:

@@ -1,5 +1,6 @@
 """Time stamps as increasing numbers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,8 @@ _SHORTEST_MONTH = 27.9  # February, less an hour of daylight saving
 _SECONDS_A_DAY = 86_400
 
 
-def as_times(stamps: Any) -> tuple[Array, bool]:
-    """Stamps as float64, and whether they were dates, which become days since 1970-01-01.
-
-    Durations become seconds. Monthly and yearly dates move by a day or two onto months of equal
-    length, so that they are evenly spaced.
-    """
+def as_stamps(stamps: Any) -> Array:
+    """One stamp a row, as numbers, datetime64 or timedelta64."""
     array = np.asarray(stamps.detach().cpu() if hasattr(stamps, "detach") else stamps)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -27,6 +24,16 @@ def as_times(stamps: Any) -> tuple[Array, bool]:
         from invmeas.data.dates import parse_stamps  # pandas is slow to import
 
         array = parse_stamps(stamps if np.ndim(stamps) == 1 else array, "times")
+    return array
+
+
+def as_times(stamps: Any) -> tuple[Array, bool]:
+    """Stamps as float64, and whether they were dates, which become days since 1970-01-01.
+
+    Durations become seconds. Monthly and yearly dates move by a day or two onto months of equal
+    length, so that they are evenly spaced.
+    """
+    array = as_stamps(stamps)
     if array.dtype.kind == "M":
         return _days(array), True
     if array.dtype.kind == "m":
@@ -53,8 +60,40 @@ def _days(dates: Array) -> Array:
     return regular + np.nanmean(days - regular)
 
 
-def in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Series:
+def dates_after(last_dates: Array, leads: Array) -> Array:
+    """The dates that lie `leads` days after a record's `last_dates`.
+
+    A lead of whole months follows the calendar, and so undoes what `as_times` does to months: it
+    keeps the record's day of the month, or its month ends.
+    """
+    dates, day = last_dates.astype("M8[us]"), np.timedelta64(1, "D")
+    # A step that was measured in days since 1970 is only good to a microsecond or so.
+    tick = 1 if 0 < leads.max() < len(leads) / _SECONDS_A_DAY else 1000
+    ticks = np.round(leads * _SECONDS_A_DAY * 1e6 / tick).astype(np.int64)
+    elapsed = dates[-1] + ticks * np.timedelta64(tick, "us")
+
+    monthly = len(dates) == 1 or (np.diff(dates) / day).min() >= _SHORTEST_MONTH
+    days = (dates if monthly else dates[-1:]).astype("M8[D]")
+    months, whole = days.astype("M8[M]"), np.round(leads / MONTH).astype(np.int64)
+    month_ends = monthly and ((days + day).astype("M8[M]") > months).all()
+    day_of_month = 30 * day if month_ends else (days - months).max()  # February may cut it short
+    target = months[-1] + whole
+    by_calendar = np.minimum(target + day_of_month, target + 1 - day) + (dates[-1] - days[-1])
+    return np.where((whole > 0) & (np.abs(leads / MONTH - whole) < 1e-6), by_calendar, elapsed)
+
+
+def timed_record(values: Array, stamps: Any, notes: list[str]) -> Series:
     """The record with strictly increasing times, where it is plain what the stamps mean."""
+    stamps = as_stamps(stamps)
+    times, dated = as_times(stamps)
+    record = _in_order(values, times, dated, notes)
+    if not dated:
+        return record
+    last = record.times[-2:]  # type: ignore[index]
+    return replace(record, last_dates=np.unique(stamps[np.isin(times, last)]))
+
+
+def _in_order(values: Array, times: Array, dated: bool, notes: list[str]) -> Series:
     if len(times) != len(values):
         raise InputError(f"A record has {len(values):,} samples but {len(times):,} times.")
     stamped = np.isfinite(times)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from invmeas.data.clock import as_times, in_order
+from invmeas.data.clock import timed_record
 from invmeas.data.series import Array, Recording, Series
 from invmeas.errors import InputError
 
@@ -50,9 +50,8 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
         if stamps is None:
             series.append(Series(values, None))
             continue
-        numbers, dated = as_times(stamps)
-        are_dated.add(dated)
-        series.append(in_order(values, numbers, dated, notes))
+        series.append(timed_record(values, stamps, notes))
+        are_dated.add(series[-1].last_dates is not None)
     if len(are_dated) > 1:
         raise InputError("Some records are timed by dates and others by numbers; use one kind.")
     channels = _channel_names(series, names or labels)

@@ -12,10 +12,14 @@ JITTER = 0.05  # how far, in steps, rounded times may stray and still count as e
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One record: `values` (n, c) with NaN for gaps, at increasing `times` (n,) or in no order."""
+    """One record: `values` (n, c) with NaN for gaps, at increasing `times` (n,) or in no order.
+
+    A dated record also keeps its `last_dates` as they were given, from which forecasts count on.
+    """
 
     values: Array
     times: Array | None
+    last_dates: Array | None = None
 
     def __len__(self) -> int:
         return len(self.values)

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from invmeas.arrays import as_tensor, in_kind
+from invmeas.data.clock import dates_after
 from invmeas.errors import InputError
 from invmeas.model.filtering import predict
 from invmeas.model.history import as_histories
 from invmeas.model.provenance import Provenance
-from invmeas.model.times import as_dates, as_leads
+from invmeas.model.times import as_leads
 
 if TYPE_CHECKING:
     from invmeas.model.model import Model
@@ -48,7 +49,7 @@ def forecast(
 ) -> Forecast:
     """See `Fitted.forecast`. The members share the paths equally."""
     about = members[0].provenance
-    values, times, dated = _record(about, history, times)
+    values, times, last_dates = _record(about, history, times)
     ahead, end = as_leads(leads, about.dated), times[-1]
     if about.embedding and about.spacing:
         # The older coordinates of the coming states are samples that the history already holds.
@@ -58,13 +59,13 @@ def forecast(
         values = about.embedding.apply(values, times)
     rising, order = np.unique(ahead, return_inverse=True)
     paths = [predict(m, values, times - end, rising, len(members), generator) for m in members]
-    stamps = as_dates(end + ahead) if dated else end + ahead
+    stamps = end + ahead if last_dates is None else dates_after(last_dates, ahead)
     return Forecast(ahead, stamps, about.channels, in_kind(torch.cat(paths, 1)[order], history))
 
 
-def _record(about: Provenance, history: Any, times: Any) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The history's values and times, and whether those are dates."""
-    records, dated = as_histories(about, history, times)
+def _record(about: Provenance, history: Any, times: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The history's values and times, and its last dates if it has any."""
+    records, _ = as_histories(about, history, times)
     if len(records) != 1:
         raise InputError(f"a history is one record, and this has {len(records)}")
     values, stamps = records[0].values, records[0].times
@@ -72,4 +73,4 @@ def _record(about: Provenance, history: Any, times: Any) -> tuple[np.ndarray, np
         if about.spacing is None and len(values) > 1:
             raise InputError("the model was fitted without timestamps, so the history needs times")
         stamps = (about.spacing or 1) * np.arange(len(values))
-    return values[-LONGEST_HISTORY:], stamps[-LONGEST_HISTORY:], dated
+    return values[-LONGEST_HISTORY:], stamps[-LONGEST_HISTORY:], records[0].last_dates

@@ -1,5 +1,6 @@
 """Users' observations, brought into the columns and the time of a fitted model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def as_histories(about: Provenance, samples: Any, times: Any) -> tuple[list[Seri
     columns = _columns(about.channels, records.channels, named)
     if not any(np.isfinite(record.values).any() for record in records.series):
         raise InputError("the history holds no observation")
-    return [Series(r.values[:, columns], r.times) for r in records.series], records.dated
+    return [replace(r, values=r.values[:, columns]) for r in records.series], records.dated
 
 
 def _columns(wanted: tuple[str, ...], found: tuple[str, ...], named: bool) -> list[int]:

@@ -33,11 +33,6 @@ def as_leads(leads: Any, dated: bool) -> np.ndarray:
     return numbers
 
 
-def as_dates(days: np.ndarray) -> np.ndarray:
-    """Days since 1970-01-01 as dates."""
-    return np.datetime64(0, "us") + np.round(days * 86_400e6).astype("timedelta64[us]")
-
-
 def _numbers(given: Any, name: str, dated: bool) -> tuple[np.ndarray, bool]:
     """One or more finite numbers, and whether they were dates."""
     array = np.atleast_1d(given.detach().cpu() if isinstance(given, Tensor) else given)
