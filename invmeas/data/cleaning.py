@@ -1,6 +1,6 @@
 """Faults of the sensor: dead and copied channels, outliers, the digitiser's steps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -8,9 +8,27 @@ import numpy as np
 from invmeas.data.series import Array, Series, counted, join, thin
 from invmeas.errors import InputError
 
+STEPS = ("outliers", "transient", "dither", "weights")
+Clean = bool | Mapping[str, bool]
+
 _OUTLIER_RATIO = 10  # an outlier lies this many times further out than all other values
 _IMPOSSIBLE_RATIO = 1e6  # and from here on, any number of rows are outliers
 _MOST_LEVELS = 5000  # finer steps than this leave no trace in any histogram
+
+
+def chosen_steps(clean: Clean) -> set[str]:
+    """The `STEPS` to take: all, none, or all but those that a mapping turns off."""
+    choice = clean if isinstance(clean, Mapping) else dict.fromkeys(STEPS, clean)
+    if any(step not in STEPS or not isinstance(on, bool) for step, on in choice.items()):
+        raise InputError(
+            f"clean={clean!r} must be true, false, or map some of {', '.join(STEPS)} to those."
+        )
+    return {step for step in STEPS if choice.get(step, True)}
+
+
+def override(step: str) -> str:
+    """The sentence with which a step's note ends."""
+    return f"To prevent this, set clean={{{step}: false}}."
 
 
 def check_channels(series: Sequence[Series], channels: Sequence[str]) -> None:
@@ -46,7 +64,8 @@ def without_outliers(
         if len(outliers):
             notes.append(
                 f"Left out {counted(len(outliers), 'outlier')} of {name}, such as "
-                f"{values[outliers[0], axis]:.6g}, far from all other values."
+                f"{values[outliers[0], axis]:.6g}, far from all other values. "
+                + override("outliers")
             )
             values = values.copy()
             values[outliers, axis] = np.nan

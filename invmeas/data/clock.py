@@ -9,6 +9,7 @@ from invmeas.data.series import JITTER, Array, Series, counted
 from invmeas.errors import InputError
 
 MONTH = 365.2425 / 12  # days
+REVERSED = "Reversed the rows, since the latest came first."
 _SHORTEST_MONTH = 27.9  # February, less an hour of daylight saving
 _SECONDS_A_DAY = 86_400
 
@@ -151,7 +152,8 @@ def _sorted(values: Array, times: Array, dated: bool, notes: list[str]) -> Serie
             "(group= for a file)."
         )
     if len(restarts):
-        notes.append("Sorted the rows by time.")
+        backwards = (steps <= 0).all()
+        notes.append(REVERSED if backwards else "Sorted the rows by time.")
     if len(repeats):
         notes.append(f"Dropped {counted(len(repeats), 'repeated row')}.")
     return Series(np.delete(values, repeats, axis=0), np.delete(ordered, repeats))

@@ -1,13 +1,13 @@
 """The many forms that `samples` and `times` may take, brought to one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from invmeas.data.clock import timed_record
-from invmeas.data.series import Array, Recording, Series
+from invmeas.data.series import Array, Recording, Series, counted
 from invmeas.errors import InputError
 
 MAX_COORDINATES = 20
@@ -15,23 +15,36 @@ MAX_COORDINATES = 20
 
 @dataclass(frozen=True)
 class Records:
-    """Records of the same `channels`, each in order of time or untimed."""
+    """Records of the same `channels`, each in order of time or untimed.
+
+    `angles` and `skip` are those of a `Recording`.
+    """
 
     series: tuple[Series, ...]
     channels: tuple[str, ...]
     dated: bool
     notes: tuple[str, ...]
+    angles: Mapping[str, float]
+    skip: int | None
 
 
 def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = None) -> Records:
     """Check and convert whatever `prepare` takes. Nothing is judged an outlier, or too short."""
     notes: list[str] = []
+    periods, skip = [], None
     if isinstance(samples, Recording):
         notes += samples.notes
+        periods, skip = [samples.angles.get(name) for name in samples.columns], samples.skip
         times = samples.times if times is None else times
         samples, names = samples.samples, names or samples.columns
     several = _holds_records(samples)
     records = list(samples) if several else [samples]
+    if getattr(samples, "ndim", 0) == 3:
+        count, rows, columns = samples.shape
+        notes.append(
+            f"Took the array of shape {count, rows, columns} for {counted(count, 'record')} of "
+            f"{counted(rows, 'row')}. If time is its first axis, pass samples.swapaxes(0, 1)."
+        )
     clocks = _times_of_each(times, len(records)) if several else [times]
 
     series, are_dated, labels = [], set(), None
@@ -55,7 +68,10 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
     if len(are_dated) > 1:
         raise InputError("Some records are timed by dates and others by numbers; use one kind.")
     channels = _channel_names(series, names or labels)
-    return Records(tuple(series), channels, True in are_dated, tuple(dict.fromkeys(notes)))
+    angles = {name: period for name, period in zip(channels, periods, strict=False) if period}
+    return Records(
+        tuple(series), channels, True in are_dated, tuple(dict.fromkeys(notes)), angles, skip
+    )
 
 
 def default_names(width: int) -> tuple[str, ...]:

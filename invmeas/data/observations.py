@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from invmeas.data.cleaning import check_channels, digitiser_steps, dithered, without_outliers
+from invmeas.data.cleaning import (
+    Clean,
+    check_channels,
+    chosen_steps,
+    digitiser_steps,
+    dithered,
+    override,
+    without_outliers,
+)
 from invmeas.data.delays import choose_embedding
 from invmeas.data.embedding import Embedding
 from invmeas.data.inputs import as_records
@@ -100,6 +108,7 @@ def prepare(
     dimension: int | None = None,
     lag: float | None = None,
     names: Sequence[str] | None = None,
+    clean: Clean = True,
 ) -> Observations:
     """Turn samples into weighted states: check, clean, and embed them where that is needed.
 
@@ -109,7 +118,11 @@ def prepare(
 
     One signal is embedded in `dimension` delay coordinates `lag` apart, both chosen from the data
     unless given. Several columns are embedded only if `dimension` exceeds their number.
+
+    `clean=False` takes the values as they are, and `clean={"transient": False}` omits one of the
+    steps "outliers", "transient", "dither" and "weights".
     """
+    cleaning = chosen_steps(clean)
     given = as_records(samples, times, names)
     series, channels, notes = given.series, given.channels, list(given.notes)
     ordered = len(channels) == 1 or dimension not in (None, 1, len(channels))
@@ -120,16 +133,20 @@ def prepare(
     _require_enough(complete, "complete samples")
     if incomplete := sum(map(len, series)) - complete:
         notes.append(f"Left {counted(incomplete, 'row')} with missing values as gaps.")
-    series = without_outliers(series, channels, notes)
+    if "outliers" in cleaning:
+        series = without_outliers(series, channels, notes)
     check_channels(series, channels)
-    series = without_transients(series, notes)
+    if "transient" in cleaning and given.skip is None:
+        series = without_transients(series, notes)
     report_drift(series, channels, notes)
     embedding = choose_embedding(series, dimension, lag, notes)
-    quantum = digitiser_steps(series)
+    quantum = digitiser_steps(series) if "dither" in cleaning else np.zeros(len(channels))
     if steps := [
         f"{step:.4g} for {name}" for name, step in zip(channels, quantum, strict=True) if step
     ]:
-        notes.append(f"Dithered the values within their resolution: {', '.join(steps)}.")
+        notes.append(
+            f"Dithered the values within their resolution: {', '.join(steps)}. {override('dither')}"
+        )
 
     spacing, even = sampling(record.times for record in series)
     parts = [_complete_states(record, embedding) for record in dithered(series, quantum)]
@@ -143,9 +160,12 @@ def prepare(
     states = join([part.values for part in parts])
     stamps = join([np.full(len(p), np.nan) if p.times is None else p.times for p in parts])
     record = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    weights = time_weights(states, stamps, record)
+    weights = time_weights(states, stamps, record) if "weights" in cleaning else None
     if weights is not None:
-        notes.append("The sampling rate varies, so rows are weighted by the time that they cover.")
+        notes.append(
+            "The sampling rate varies, so rows are weighted by the time that they cover. "
+            + override("weights")
+        )
     return Observations(
         states=states,
         times=stamps,

@@ -28,7 +28,7 @@ def read(
     where: Mapping[str, Any] | None = None,
     group: Name | None = None,
     resample: str | float | None = None,
-    skip: int = 0,
+    skip: int | None = None,
     missing: Any = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
@@ -52,7 +52,7 @@ def read(
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal={decimal!r} must be '.' or ','.")
-    if not isinstance(skip, int) or skip < 0:
+    if skip is not None and (not isinstance(skip, int) or skip < 0):
         raise InputError(f"skip={skip!r} must be a number of samples, 0 or more.")
     selection = Selection(as_list(columns), time, dict(where or {}), group, dayfirst)
     codes = [str(code) for code in as_list(missing)]
@@ -74,10 +74,10 @@ def read(
     if resample:
         notes.append(f"Averaged over bins of {resample}, giving {sum(map(len, records)):,} rows.")
     if len(records) == 1:
-        return Recording(records[0].values, records[0].times, names, tuple(notes))
+        return Recording(records[0].values, records[0].times, names, tuple(notes), skip=skip)
     clocks = [record.times for record in records]
     times = None if all(clock is None for clock in clocks) else clocks
-    return Recording([record.values for record in records], times, names, tuple(notes))
+    return Recording([record.values for record in records], times, names, tuple(notes), skip=skip)
 
 
 def _files(path: PathLike | Sequence[PathLike]) -> Iterator[Path]:

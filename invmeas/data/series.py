@@ -1,7 +1,7 @@
 """Records as measured, and the small operations on them that the whole package shares."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -34,12 +34,16 @@ class Recording:
 
     `samples` is (n, columns) with NaN for gaps, and `times` is (n,) numbers, dates or None. Both
     are lists where there are several records. `notes` say what was used and what was dropped.
+    `angles` gives the period of each column that the file declares periodic. `skip` is the start
+    that the user chose to leave out, if any, in place of a search for a transient.
     """
 
     samples: Array | list[Array]
     times: Array | list[Array | None] | None
     columns: tuple[str, ...]
     notes: tuple[str, ...]
+    angles: Mapping[str, float] = field(default_factory=dict)
+    skip: int | None = None
 
 
 def sampling(clocks: Iterable[Array | None]) -> tuple[float | None, bool]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.linalg import norm
 
+from invmeas.data.cleaning import override
 from invmeas.data.rhythm import dominant_period
 from invmeas.data.series import Array, Series, counted, join, sampling, thin
 
@@ -39,7 +40,10 @@ def without_transients(series: Sequence[Series], notes: list[str]) -> tuple[Seri
         cut = counted(starts.sum(), "sample")
         if len(series) > 1:
             cut += f" of {counted(int(np.count_nonzero(starts)), 'record')}"
-        notes.append(f"Left out a start-up transient: the first {cut}.")
+        notes.append(
+            f"Left out a start-up transient: the first {cut}. {override('transient')} "
+            "For a file, skip= sets the cut instead."
+        )
     return tuple(record[start:] for record, start in zip(series, starts, strict=True))
 
 

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from invmeas import InputError, read
 from invmeas.data import prepare
+from invmeas.data.cleaning import STEPS
 
 
 def mentions(data, word):
@@ -80,3 +82,34 @@ def test_stationary_signals_are_left_alone(signals):
     cases = [signals.relaxing(1000, memory) for memory in np.linspace(0, 0.95, 20)]
     cases += [signals.double_well(), signals.system("lorenz", 12_000), signals.cycle(242)]
     assert [prepare(signal, dimension=1).notes for signal in cases] == [()] * len(cases)
+
+
+def faulty(signals):
+    """Samples and times on which every cleaning step acts."""
+    signal = np.round(signals.relaxing(memory=0.5) + 30 * np.exp(-np.arange(2000) / 50), 1)
+    signal[1500] = 1e4
+    return signal, np.cumsum(np.where(np.arange(2000) // 100 % 2, 1.0, 3.0))
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_each_cleaning_step_names_the_option_that_stops_it(signals, step):
+    samples, times = faulty(signals)
+    option = f"clean={{{step}: false}}"
+    assert option in " ".join(prepare(samples, times, dimension=1).notes)
+    assert option not in " ".join(prepare(samples, times, dimension=1, clean={step: False}).notes)
+
+
+def test_without_cleaning_the_states_are_the_samples(signals):
+    samples, times = faulty(signals)
+    data = prepare(samples, times, dimension=1, clean=False)
+    assert (data.states[:, 0] == samples).all()
+    assert np.ptp(data.weights) == 0
+    with pytest.raises(InputError, match="outliers, transient"):
+        prepare(samples, clean={"outlier": False})
+
+
+def test_a_stated_skip_replaces_the_search_for_a_transient(signals, tmp_path):
+    np.save(tmp_path / "run.npy", faulty(signals)[0])
+    lengths = [len(prepare(read(tmp_path / "run.npy", skip=n)).series[0]) for n in (None, 0, 5)]
+    assert lengths[0] < 1900
+    assert lengths[1:] == [2000, 1995]
