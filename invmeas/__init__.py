@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "data": ["Recording", "read"],
+    "io.reading": ["read"],
+    "io.recording": ["Recording"],
     "errors": ["InputError", "InvmeasError", "SolveError"],
     "fokker_planck": ["Grid", "Voronoi", "evolve_density", "generator", "stationary_density"],
     "model": ["Ensemble", "Forecast", "Model", "load"],

@@ -4,6 +4,7 @@ columns: null
 time: null
 where: null
 group: null
+dt: null
 resample: null
 skip: null
 missing: null

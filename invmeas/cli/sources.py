@@ -13,7 +13,7 @@ from invmeas.errors import InputError
 
 #: The keys of `conf/data/file.yaml` that `invmeas.read` takes after the path.
 READING = (
-    *("columns", "time", "where", "group", "resample"),
+    *("columns", "time", "where", "group", "dt", "resample"),
     *("skip", "missing", "decimal", "dayfirst", "sheet"),
 )
 
@@ -45,12 +45,8 @@ def absolute_paths(path: Any) -> Any:
 
 
 def _file(path: str | list[str], options: dict[str, Any]) -> Source:
-    from invmeas.data.reading import read  # pandas is slow to import
+    from invmeas.io.reading import read  # pandas is slow to import
 
-    if not isinstance(options.get("where", {}), dict):
-        raise InputError(
-            f"data.where is a mapping such as {{station: A}}, not {options['where']!r}"
-        )
     recording = read(path, **{key: options[key] for key in READING if key in options})
     paths = path if isinstance(path, list) else [path]
     return Source(recording, ", ".join(Path(entry).name for entry in paths))

@@ -1,15 +1,11 @@
-"""Files to recordings to states: reading, gaps, delay embedding."""
-
-from typing import TYPE_CHECKING, Any
+"""Recordings to datasets: times, gaps, cleaning, delay embedding."""
 
 from invmeas.data.embedding import Embedding
 from invmeas.data.inputs import Records, as_records
 from invmeas.data.observations import Observations, prepare
 from invmeas.data.rhythm import dominant_period
-from invmeas.data.series import Recording, Series
-
-if TYPE_CHECKING:
-    from invmeas.data.reading import read
+from invmeas.data.series import Series
+from invmeas.io.recording import Recording
 
 __all__ = [
     "Embedding",
@@ -20,14 +16,4 @@ __all__ = [
     "as_records",
     "dominant_period",
     "prepare",
-    "read",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """`read` needs pandas, which is too slow to import whenever a checkpoint loads."""
-    if name != "read":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from invmeas.data.reading import read
-
-    return read

@@ -7,9 +7,9 @@ import numpy as np
 
 from invmeas.data.series import JITTER, Array, Series, counted
 from invmeas.errors import InputError
+from invmeas.io.recording import REVERSED
 
 MONTH = 365.2425 / 12  # days
-REVERSED = "Reversed the rows, since the latest came first."
 _SHORTEST_MONTH = 27.9  # February, less an hour of daylight saving
 _SECONDS_A_DAY = 86_400
 
@@ -22,7 +22,7 @@ def as_stamps(stamps: Any) -> Array:
     if array.ndim != 1:
         raise InputError(f"times has shape {array.shape}; give one time for each sample.")
     if array.dtype.kind in "OUS":
-        from invmeas.data.dates import parse_stamps  # pandas is slow to import
+        from invmeas.io.dates import parse_stamps  # pandas is slow to import
 
         array = parse_stamps(stamps if np.ndim(stamps) == 1 else array, "times")
     return array

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from invmeas.data.inputs import default_names
-from invmeas.data.series import Recording
 from invmeas.dynamics import Field, advance, normal_like, systems
 from invmeas.errors import InputError
+from invmeas.io.recording import Recording
 
 RECORD_LENGTH = 25  # samples in each record; short paths are integrated all at once, which is fast
 THRUSTER_PERIOD = 5e-5  # seconds, roughly
@@ -118,7 +118,7 @@ def thruster(
 
 def temperature(resample: str | None = None) -> Source:
     """Monthly means of the Pacific's surface off Peru, 1950 to 2010, in degrees Celsius."""
-    from invmeas.data.reading import read  # pandas is slow to import
+    from invmeas.io.reading import read  # pandas is slow to import
 
     recording = read(Path(__file__).with_name("nino12.csv"), resample=resample)
     credit = "Measured by NOAA (ERSST.V3B, public domain), as the statsmodels package carries it."

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from invmeas.data.clock import timed_record
-from invmeas.data.series import Array, Recording, Series, counted
+from invmeas.data.series import Array, Series
 from invmeas.errors import InputError
-
-MAX_COORDINATES = 20
+from invmeas.io.recording import MAX_COORDINATES, Recording, stack_note
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,17 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
         periods, skip = [samples.angles.get(name) for name in samples.columns], samples.skip
         times = samples.times if times is None else times
         samples, names = samples.samples, names or samples.columns
+    first = samples[0] if isinstance(samples, list | tuple) and samples else samples
+    if hasattr(first, "coords"):
+        from invmeas.data.frames import frames_of  # pandas is slow to import
+
+        given = [samples] if first is samples else samples
+        samples = [frame for labelled in given for frame in frames_of(labelled, notes)]
     several = _holds_records(samples)
     records = list(samples) if several else [samples]
     if getattr(samples, "ndim", 0) == 3:
-        count, rows, columns = samples.shape
-        notes.append(
-            f"Took the array of shape {count, rows, columns} for {counted(count, 'record')} of "
-            f"{counted(rows, 'row')}. If time is its first axis, pass samples.swapaxes(0, 1)."
-        )
+        advice = "If time is its first axis, pass samples.swapaxes(0, 1)."
+        notes.append(f"{stack_note('the array', samples.shape)} {advice}")
     clocks = _times_of_each(times, len(records)) if several else [times]
 
     series, are_dated, labels = [], set(), None

@@ -1,13 +1,13 @@
 """Records as measured, and the small operations on them that the whole package shares."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-Array = np.ndarray
-
-JITTER = 0.05  # how far, in steps, rounded times may stray and still count as evenly spaced
+from invmeas.io.recording import JITTER as JITTER
+from invmeas.io.recording import Array as Array
+from invmeas.io.recording import counted as counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,24 +26,6 @@ class Series:
 
     def __getitem__(self, rows: slice | Array) -> "Series":
         return Series(self.values[rows], None if self.times is None else self.times[rows])
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """What `read` found in one file or several.
-
-    `samples` is (n, columns) with NaN for gaps, and `times` is (n,) numbers, dates or None. Both
-    are lists where there are several records. `notes` say what was used and what was dropped.
-    `angles` gives the period of each column that the file declares periodic. `skip` is the start
-    that the user chose to leave out, if any, in place of a search for a transient.
-    """
-
-    samples: Array | list[Array]
-    times: Array | list[Array | None] | None
-    columns: tuple[str, ...]
-    notes: tuple[str, ...]
-    angles: Mapping[str, float] = field(default_factory=dict)
-    skip: int | None = None
 
 
 def sampling(clocks: Iterable[Array | None]) -> tuple[float | None, bool]:
@@ -89,8 +71,3 @@ def thin(rows: Array, count: int = 100_000) -> Array:
 def join(parts: Sequence[Array]) -> Array:
     """Concatenate, without copying a single part."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def counted(count: int, noun: str) -> str:
-    """For example "1 row" or "2,500 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

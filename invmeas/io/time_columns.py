@@ -8,26 +8,29 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
-from invmeas.data.cells import NUMBER
-from invmeas.data.columns import (
+from invmeas.errors import InputError
+from invmeas.io.cells import NUMBER
+from invmeas.io.columns import (
     FEW_ROWS,
+    IDENTIFIER,
     bare_name,
     find_column,
     is_counter,
     is_index,
     is_numeric,
+    mostly_equal,
     require_numbers,
 )
-from invmeas.data.dates import DATE, TIME_OF_DAY, compact_dates, parse_stamps, past_midnight
-from invmeas.data.series import Array
-from invmeas.errors import InputError
+from invmeas.io.dates import DATE, TIME_OF_DAY, compact_dates, parse_stamps, past_midnight
+from invmeas.io.recording import JITTER, Array
 
 _TIME = (
     r"(time ?stamps?|times?|date ?time|date|(mess )?datum|zeit|elapsed( time)?|epoch)"
     r"( ?(s|sec|seconds|ms|us|ns|min|h|d|days|utc))?|t (s|ms|us)"
 )
 _PERHAPS_TIME = (
-    r"t|.*(time|date).*|s|ms|(milli|micro)?sec(ond)?s?|min(ute)?s?|(hour|day|week|month|year)s?|yr"
+    r"(position )?t|.*(time|date).*|s|ms|(milli|micro)?sec(ond)?s?"
+    r"|min(ute)?s?|(hour|day|week|month|year)s?|yr"
 )
 _LIKE_A_STAMP = re.compile(r".*\d:\d\d:\d\d.*|\d{4}[- ]?[QW]\d\d?")
 _AGE = r"(.* )?(age|[km]?(a|yrs?|years?) ?bp)( .*)?"
@@ -41,6 +44,7 @@ _PARTS = {
     "doy": r"doy|day of year|yday",
 }
 _WITHIN_DAY = ("hour", "minute", "second")
+_UNIX_SECONDS = (1e9, 2.2e9)  # 2001 to 2039
 _SERIAL_DAYS = (2e4, 8e4)  # 1954 to 2119, as a spreadsheet counts days
 
 
@@ -55,12 +59,24 @@ class Clock:
 
     def orders(self, signals: int) -> bool:
         """Whether it times that many signals. Numbered rows of several may be unordered draws."""
-        return signals == 1 or not self.counts_rows
+        return signals == 1 or not self.counts_rows or bare_name(self.columns[0]) == "frame"
 
 
-def evident_clock(frame: pd.DataFrame, dayfirst: bool | None) -> Clock | None:
-    """The clock that the columns' names and contents point to, if any."""
-    return _calendar_clock(frame, dayfirst) or _running_clock(frame)
+def evident_clock(
+    frame: pd.DataFrame, dayfirst: bool | None = None, records: Sequence[pd.Series] = ()
+) -> Clock | None:
+    """The clock that the columns' names and contents point to, if any, within the `records`."""
+    return _calendar_clock(frame, dayfirst) or _named_time(frame, records) or _counter(frame)
+
+
+def perhaps_time(frame: pd.DataFrame) -> str | None:
+    """A column that only rises or falls, by uneven steps. It may be a time, or a meter's total."""
+    return next((str(column.name) for column in _counters(frame) if not is_index(column)), None)
+
+
+def is_time(name: str) -> bool:
+    """Whether the name leaves no doubt."""
+    return name == "t" or bool(re.fullmatch(_TIME, bare_name(name)))
 
 
 def named_clock(frame: pd.DataFrame, time: Sequence[str | int], dayfirst: bool | None) -> Clock:
@@ -81,22 +97,23 @@ def _by_name(frame: pd.DataFrame, pattern: str) -> list[str]:
     return [name for name in frame.columns if re.fullmatch(pattern, bare_name(name))]
 
 
-def _by_first_entry(frame: pd.DataFrame, pattern: re.Pattern[str]) -> list[str]:
-    """The text columns whose first entry matches."""
+def _by_entries(frame: pd.DataFrame, pattern: re.Pattern[str]) -> list[str]:
+    """The text columns that begin with such entries, but for a bad cell or two."""
     text = (name for name in frame.columns if frame[name].dtype.kind == "O")
-    return [name for name in text if pattern.fullmatch(_first_entry(frame[name]))]
+    return [name for name in text if _begins_with(frame[name], pattern)]
 
 
-def _first_entry(column: pd.Series) -> str:
-    return str(next(iter(column.dropna()), ""))
+def _begins_with(column: pd.Series, pattern: re.Pattern[str]) -> bool:
+    matches = [bool(pattern.fullmatch(str(entry))) for entry in column.dropna().head(5)]
+    return any(matches[:1]) or sum(matches) > len(matches) / 2
 
 
 def _calendar_clock(frame: pd.DataFrame, dayfirst: bool | None) -> Clock | None:
     """From a column of dates, or from columns of their parts; either may have a time of day."""
     parts = {part: names[0] for part, name in _PARTS.items() if (names := _by_name(frame, name))}
-    hours = _by_first_entry(frame, TIME_OF_DAY)[:1]
+    hours = _by_entries(frame, TIME_OF_DAY)[:1]
     hours = hours or [parts[part] for part in takewhile(parts.get, _WITHIN_DAY)]
-    dates = [name for name in frame if frame[name].dtype.kind == "M"] + _by_first_entry(frame, DATE)
+    dates = [name for name in frame if frame[name].dtype.kind == "M"] + _by_entries(frame, DATE)
     dates += [name for name in _by_name(frame, _TIME) if compact_dates(frame[name]) is not None]
     # A constant date says when the run was made, and another column tells its time.
     dates = [name for name in dates if hours or (frame[name] != frame[name].iloc[0]).any()]
@@ -111,36 +128,62 @@ def _calendar_clock(frame: pd.DataFrame, dayfirst: bool | None) -> Clock | None:
     return _with_time_of_day(clock, frame[hours]) if hours and whole_days else clock
 
 
-def _running_clock(frame: pd.DataFrame) -> Clock | None:
-    """From one column that is named like a time, or else behaves like one."""
+def _named_time(frame: pd.DataFrame, records: Sequence[pd.Series]) -> Clock | None:
+    """From one column of durations, or one that is named like a time."""
     durations = [name for name in frame if frame[name].dtype.kind == "m"]
-    certain = durations + _by_first_entry(frame, TIME_OF_DAY)
-    certain += [name for name in frame if _is_time(name) and is_numeric(frame[name])]
+    certain = durations + _by_entries(frame, TIME_OF_DAY)
+    certain += [name for name in frame if is_time(name) and is_numeric(frame[name])]
     # "T" may be a temperature and "rise time" a signal, so such names are times only on a counter.
-    likely = [n for n in _by_name(frame, f"{_PERHAPS_TIME}|{_AGE}") if is_counter(frame[n])]
+    perhaps = _by_name(frame, f"{_PERHAPS_TIME}|{_AGE}") + _by_name(frame, "frame")
+    likely = [n for n in perhaps if is_counter(frame[n]) or _even_when_sorted(frame[n], records)]
     # Times in an unknown spelling are refused, or else the rows would pass for untimed.
-    unknown = [name for name in _by_first_entry(frame, re.compile(r".*\d.*")) if _is_time(name)]
-    unknown += _by_first_entry(frame, _LIKE_A_STAMP)
-    if names := certain + likely or [name for name in unknown if frame[name].nunique() > 1]:
-        return _from_column(frame[names[0]], None)
-    eligible = frame.columns if len(frame) >= FEW_ROWS else frame.columns[:1]
-    counters = [frame[name] for name in eligible if is_counter(frame[name])]
-    if not counters:
+    unknown = [name for name in _by_entries(frame, re.compile(r".*\d.*")) if is_time(name)]
+    unknown += _by_entries(frame, _LIKE_A_STAMP)
+    names = certain + likely or [name for name in unknown if frame[name].nunique() > 1]
+    if not names:
         return None
-    column = min(counters, key=is_index)
+    return replace(_from_column(frame[names[0]], None), counts_rows=bare_name(names[0]) == "frame")
+
+
+def _even_when_sorted(column: pd.Series, records: Sequence[pd.Series]) -> bool:
+    """Whether each record's rows are evenly spaced in it, though they may come in any order."""
+    if not is_numeric(column) or len(column) < FEW_ROWS:
+        return False
+    ordered = column.sort_values()
+    return mostly_equal((ordered.groupby(list(records)) if records else ordered).diff().dropna())
+
+
+def _counter(frame: pd.DataFrame) -> Clock | None:
+    """From a column whose contents are those of a clock, or else from one that numbers the rows."""
+    clocks = [column for column in _counters(frame) if is_index(column) or _ticks(column)]
+    if not clocks:
+        return None
+    column = min(clocks, key=is_index)
     clock = _from_column(column, None)
     return replace(clock, counts_rows=clock.times.dtype.kind == "f" and is_index(column))
 
 
-def _is_time(name: str) -> bool:
-    return name == "t" or bool(re.fullmatch(_TIME, bare_name(name)))
+def _counters(frame: pd.DataFrame) -> list[pd.Series]:
+    eligible = frame.columns if len(frame) >= FEW_ROWS else frame.columns[:1]
+    identifiers = _by_name(frame, IDENTIFIER)
+    return [frame[name] for name in eligible if name not in identifiers and is_counter(frame[name])]
+
+
+def _ticks(column: pd.Series) -> bool:
+    """Whether it takes even steps, up to gaps or rounding, or holds dates or Unix times."""
+    values = column.dropna().to_numpy(float)
+    steps = np.diff(values)
+    line = np.linspace(values[0], values[-1], len(values))
+    even = mostly_equal(steps[steps != 0]) or np.ptp(values - line) < 2 * JITTER * abs(steps.mean())
+    low, high = _UNIX_SECONDS
+    unix = any(low < values.min() / unit <= values.max() / unit < high for unit in (1, 1e3))
+    return bool(even or unix or compact_dates(column) is not None)
 
 
 def _from_column(column: pd.Series, dayfirst: bool | None) -> Clock:
     name = str(column.name)
     if not is_numeric(column):
-        first = _first_entry(column)
-        if NUMBER.fullmatch(first) and not DATE.fullmatch(first):
+        if _begins_with(column, NUMBER) and not _begins_with(column, DATE):
             require_numbers(column)  # which names the cell that is no number
         times = parse_stamps(column, f"column {name!r}", dayfirst)
         return Clock(past_midnight(times) if times.dtype.kind == "m" else times, (name,))
@@ -154,7 +197,7 @@ def _from_column(column: pd.Series, dayfirst: bool | None) -> Clock:
     if bare_name(name) in ("date", "datum") and column.dropna().between(*_SERIAL_DAYS).all():
         serial = pd.to_datetime(numbers, unit="D", origin="1899-12-30")
         return Clock(serial.round("s").to_numpy(), (name,))
-    forward = bool(re.fullmatch(f"{_TIME}|{_PERHAPS_TIME}", bare_name(name)))
+    forward = bool(re.fullmatch(f"{_TIME}|{_PERHAPS_TIME}|frame", bare_name(name)))
     return Clock(numbers, (name,), forward)
 
 

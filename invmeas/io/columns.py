@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from invmeas.data.cells import NUMBER, stray_text
 from invmeas.errors import InputError
+from invmeas.io.cells import NUMBER, stray_text
+from invmeas.io.recording import Array
 
 FEW_ROWS = 20  # in fewer, a signal may look like a counter by chance
 FLAG_VALUES = 4  # a column with no more distinct values may be a flag or a setting
@@ -20,8 +20,10 @@ _INDEX = (
     r"|(sample|frame|step|point|seq(uence)?)( ?(no|nr|number|index))?"
 )
 _NUMBERED = r"( ?(id|no|number|name|code))?"
-_RUN = rf"(run|record|trial|repeat|replicate|shot|sweep|traj(ectory)?|track|segment){_NUMBERED}"
-_STATION = rf"(stations?|stn|site|sensor|device|subject|location|channel){_NUMBERED}|id"
+TRACK = rf"(traj(ectory)?|track|particle){_NUMBERED}"
+RUN = rf"((run|record|trial|repeat|replicate|shot|sweep|segment){_NUMBERED}|{TRACK})"
+STATION = rf"(stations?|stn|site|sensor|device|subject|location|channel){_NUMBERED}|id"
+IDENTIFIER = r"(.* )?id"
 _QUANTITY = rf"\W{{0,2}}{NUMBER.pattern}\D{{0,6}}"  # such as "3.2 V", "<0.5" or "(12)"
 
 
@@ -64,8 +66,13 @@ def is_counter(column: pd.Series) -> bool:
     if len(moves) < max(2, min(10, len(steps))):
         return False
     one_way = abs(moves.sum()) > 0.8 * np.abs(moves).sum()
-    one_step = np.isclose(moves, np.median(moves), rtol=0.01, atol=0).mean() > 0.8
-    return bool(one_way or one_step)
+    return bool(one_way) or mostly_equal(moves)
+
+
+def mostly_equal(steps: Array) -> bool:
+    """Whether it is one step, other than zero, with a few gaps or restarts."""
+    step = np.median(steps) if len(steps) else 0
+    return bool(step and np.isclose(steps, step, rtol=0.01, atol=0).mean() > 0.8)
 
 
 def is_index(column: pd.Series) -> bool:
@@ -77,17 +84,19 @@ def is_index(column: pd.Series) -> bool:
 
 @dataclass(frozen=True)
 class RecordLabel:
-    """The `column` that tells records apart. Runs are of `one_system`; stations may not be."""
+    """The `columns` that tell records apart. Runs are of `one_system`; stations may not be."""
 
-    column: str
+    columns: tuple[str, ...]
     one_system: bool
 
 
 def record_label(frame: pd.DataFrame) -> RecordLabel | None:
-    for pattern, name in product((_STATION, _RUN), frame.columns):
-        if _is_label(frame[name], pattern) and frame[name].nunique() > 1:
-            return RecordLabel(name, one_system=pattern == _RUN)
-    return None
+    """All columns that are named like a station or a run and have several values."""
+    stations, runs = (
+        [name for name in frame if _is_label(frame[name], pattern) and frame[name].nunique() > 1]
+        for pattern in (STATION, RUN)
+    )
+    return RecordLabel((*stations, *runs), one_system=not stations) if stations + runs else None
 
 
 def _is_label(column: pd.Series, pattern: str) -> bool:
@@ -100,7 +109,9 @@ def _is_label(column: pd.Series, pattern: str) -> bool:
     labels, values = known.nunique(), known.to_numpy(float)
     in_blocks = np.count_nonzero(np.diff(values)) < labels
     in_turns = np.mean(values[labels:] == values[:-labels]) > 0.5 if labels < len(values) else False
-    return labels <= len(known) / 2 and not (values % 1).any() and (in_blocks or in_turns)
+    any_order = bool(re.fullmatch(f"{TRACK}|.* id", bare_name(column.name)))  # as trackers write
+    recurs = labels <= len(known) / 2 and not (values % 1).any()
+    return recurs and (in_blocks or in_turns or any_order)
 
 
 def signal_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
@@ -108,8 +119,12 @@ def signal_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
     names = [name for name in frame.columns if name not in taken and _mostly_numbers(frame[name])]
 
     def labels_rows(column: pd.Series) -> bool:
-        may_count = len(column) >= FEW_ROWS or bool(re.fullmatch(_INDEX, bare_name(column.name)))
-        return (may_count and is_counter(column)) or _is_label(column, f"{_STATION}|{_RUN}")
+        name = bare_name(column.name)
+        whole = is_numeric(column) and not (column.dropna() % 1).any()
+        if whole and re.fullmatch(f"{IDENTIFIER}|frame", name):
+            return True
+        may_count = len(column) >= FEW_ROWS or bool(re.fullmatch(_INDEX, name))
+        return (may_count and is_counter(column)) or _is_label(column, f"{STATION}|{RUN}")
 
     return [name for name in names if not labels_rows(frame[name])] or names[-1:]
 

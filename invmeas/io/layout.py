@@ -7,9 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 
-from invmeas.data.cells import MISSING, NUMBER
-from invmeas.data.dates import DATE, TIME_OF_DAY
 from invmeas.errors import InputError
+from invmeas.io.cells import MISSING, NUMBER
+from invmeas.io.dates import DATE, TIME_OF_DAY
 
 Row = list[str]
 
@@ -51,6 +51,10 @@ def find_layout(lines: list[str], separator: str, wanted: Collection[str]) -> La
                 f"the header {rows[worded[-1]]} does not match the {width} cells of the rows "
                 "under it. Numbers with a comma in them need quotes."
             )
+    while candidates and _is_spoilt(rows[candidates[-1]], kinds, len(candidates) > 1, wanted):
+        if COMMENT.match(lines[candidates[-1]]):
+            break
+        start = candidates.pop()
     header = _header(rows, candidates[-4:], columns, wanted)
     if header is not None:  # a first row that is cut short, or badly spelled, is still a row
         first = columns[0]
@@ -137,6 +141,13 @@ def _is_data(row: Row, kinds: dict[int, str], width: int) -> bool:
     return opens and values >= max(1, words)
 
 
+def _is_spoilt(row: Row, kinds: dict[int, str], headed: bool, wanted: Collection[str]) -> bool:
+    """Whether a row with words is data all the same. Without a header above, 400 may be a name."""
+    values = [row[index] for index, kind in kinds.items() if kind_of(row[index]) == kind]
+    named = {cell.lower() for cell in row} & set(wanted)
+    return not named and any(headed or not cell.isdigit() for cell in values)
+
+
 def _covers(row: Row, columns: list[int]) -> bool:
     """Whether the row has a name for each of the columns; a leading index may do without."""
     return len(row) > columns[-1] and all(row[index] for index in columns[1:])
@@ -145,13 +156,13 @@ def _covers(row: Row, columns: list[int]) -> bool:
 def _header(
     rows: list[Row], candidates: list[int], columns: list[int], wanted: Collection[str]
 ) -> int | None:
-    """The last candidate that is no row of units, preferring those that have a wanted name."""
+    """The last candidate that is no row of units, preferring those with most wanted names."""
 
     def is_units(row: Row) -> bool:
         units = [bool(_UNIT.fullmatch(cell)) for cell in row[columns[0] : columns[-1] + 1] if cell]
-        return not units or units[0] or sum(units) > len(units) / 2
+        alike = len(units) > 1 and len(set(filter(None, row))) == 1
+        return not units or alike or units[0] or sum(units) > len(units) / 2
 
     titled = [index for index in candidates if not is_units(rows[index])] or candidates[:1]
-    names = {name.lower() for name in wanted}
-    asked = [index for index in titled if names & {cell.lower() for cell in rows[index]}]
-    return max(asked or titled, default=None)
+    asked = {index: sum(cell.lower() in wanted for cell in rows[index]) for index in titled}
+    return max(titled, key=lambda index: (asked[index], index), default=None)

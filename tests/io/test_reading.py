@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
-from invmeas.data import prepare, read
+from invmeas import read
+from invmeas.data import prepare
 from invmeas.errors import InputError
 
 TIMES = 0.25 * np.arange(40)
@@ -314,9 +315,8 @@ def test_only_sound_local_files_are_read(tmp_path, write):
         read(write("1", "2").as_uri())
     with pytest.raises(InputError, match=r"cut\.xlsx: cannot be read"):
         read(write("1", "2", name="cut.xlsx"))
-    (tmp_path / "wide.txt").write_text("1\n2\n", encoding="utf-16")
-    with pytest.raises(InputError, match="UTF-16"):
-        read(tmp_path / "wide.txt")
+    with pytest.raises(InputError, match="zero bytes"):
+        read(write("1.5", "2.\0\0\0", "3.5"))
     np.save(tmp_path / "objects.npy", np.array([{}, {}]), allow_pickle=True)
     with pytest.raises(InputError, match="pickle"):
         read(tmp_path / "objects.npy")

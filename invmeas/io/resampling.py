@@ -3,15 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from invmeas.data.series import Series
 from invmeas.errors import InputError
 
 
-def resampled(record: Series, width: str | float) -> Series:
+def resampled(frame: pd.DataFrame, width: str | float) -> pd.DataFrame:
     """Means over bins, each stamped with its start. An empty bin is a gap."""
-    if not len(record):
-        return record
-    frame = pd.DataFrame(record.values, index=record.times)
+    if not len(frame):
+        return frame
     dated = frame.index.dtype.kind in "Mm"
     try:
         means = _by_calendar(frame, width) if dated else _by_number(frame, float(width))
@@ -20,7 +18,7 @@ def resampled(record: Series, width: str | float) -> Series:
         raise InputError(
             f"resample={width!r} must be a width above the time step, {example}."
         ) from None
-    return Series(means.to_numpy(), means.index.to_numpy())
+    return means.rename_axis("time")
 
 
 def _by_calendar(frame: pd.DataFrame, width: str | float) -> pd.DataFrame:

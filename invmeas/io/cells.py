@@ -7,8 +7,8 @@ from itertools import zip_longest
 import numpy as np
 import pandas as pd
 
-from invmeas.data.series import Array
 from invmeas.errors import InputError
+from invmeas.io.recording import Array
 
 MISSING = re.compile(
     "|[-\u2013\u2014.?*]+|[-+]?\u221e|"
@@ -90,9 +90,8 @@ def stray_text(column: pd.Series) -> pd.Series:
     return cells[[not NUMBER.fullmatch(cell) for cell in cells]]
 
 
-def without_fill_values(column: pd.Series) -> Array:
+def without_fill_values(values: Array) -> Array:
     """The numbers with codes such as -999 as NaN, but only where they lie apart from the rest."""
-    values = column.to_numpy(float, na_value=np.nan)
     # A float32 file holds -999.9 only to seven digits.
     rounded = values.clip(-1e6, 1e6).astype(np.float32)
     for margin, codes in _FILL_VALUES.items():

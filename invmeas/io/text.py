@@ -1,37 +1,26 @@
 """Delimited text as a DataFrame. pandas does the parsing, once the layout is known."""
 
+import io
 import re
-from collections.abc import Collection
 from itertools import islice
-from typing import TextIO
 
 import pandas as pd
 
-from invmeas.data.cells import decimal_mark
-from invmeas.data.inputs import MAX_COORDINATES
-from invmeas.data.layout import COMMENT, Layout, find_layout, find_separator, is_text
-from invmeas.data.series import counted
 from invmeas.errors import InputError
+from invmeas.io.cells import decimal_mark
+from invmeas.io.layout import COMMENT, Layout, find_layout, find_separator, is_text
+from invmeas.io.recording import MAX_COORDINATES, counted
+from invmeas.io.table import Hints, Table, stated_step
 
 _HEAD = 1000  # lines searched for the start of the table
 _FOOT = 20  # rows searched for a footer
 
 
-def read_text(
-    file: TextIO,
-    decimal: str | None,
-    wanted: Collection[str],
-    notes: list[str],
-    separator: str | None = None,
-) -> tuple[pd.DataFrame, str]:
-    """The table in `file` and its decimal mark. `wanted` names help to tell the header."""
-    lines = [line.rstrip("\n") for line in islice(file, _HEAD)]
-    if any("\0" in line for line in lines):
-        raise InputError(
-            "this is not UTF-8 text: it holds zero bytes, as UTF-16, .xls, compressed and damaged "
-            "files do. Save it as UTF-8 CSV or as .xlsx."
-        )
-    layout = find_layout(lines, separator or find_separator(lines, decimal), wanted)
+def read_text(text: str, hints: Hints, separator: str | None = None) -> Table:
+    """The table among the titles, units and remarks of a text."""
+    file, decimal, notes = io.BytesIO(text.encode()), hints.decimal, hints.notes
+    lines = [line.decode().rstrip("\n") for line in islice(file, _HEAD)]
+    layout = find_layout(lines, separator or find_separator(lines, decimal), hints.wanted)
     above, body = layout.rows[: layout.start], layout.rows[layout.start :]
     decimal = decimal or decimal_mark(body, comma_is_likely=layout.separator == ";")
     names = [] if layout.header is None else above[layout.header]
@@ -59,10 +48,9 @@ def read_text(
         notes.append(f"Skipped {counted(skipped, 'line')} of titles, units, comments or totals.")
     if not names and len(table) <= MAX_COORDINATES < len(layout.value_columns):
         notes.append("The table looks transposed, so its rows were taken for columns.")
-        return table[layout.value_columns].T.reset_index(drop=True), decimal
+        return Table(table[layout.value_columns].T.reset_index(drop=True), decimal=decimal)
     table.columns = [names[index] or index if index < len(names) else index for index in table]
-    table.attrs = _numbers_under_header(layout)
-    return table, decimal
+    return Table(table, _step_under_header(layout), decimal)
 
 
 def _check_quotes(frame: pd.DataFrame, separator: str) -> None:
@@ -83,17 +71,16 @@ def _check_alignment(table: pd.DataFrame, value_columns: list[int]) -> None:
     if len(value_columns) > 1 and short.iloc[:-1].any():
         raise InputError(
             f"data row {short.idxmax() + 1} has too few cells, and blanks do not show which is "
-            "missing. Write NA in its place."
+            "missing. Write NA in its place, or start the line with # if it is a remark."
         )
 
 
-def _numbers_under_header(layout: Layout) -> dict[str, float]:
+def _step_under_header(layout: Layout) -> float | None:
     """Oscilloscopes put numbers such as the time step in the row of units, each under its name."""
     if layout.header is None or layout.header + 1 == layout.start:
-        return {}
+        return None
     names, under = layout.rows[layout.header : layout.header + 2]
-    cells = pd.Series(dict(zip(names, under, strict=False)), dtype=object)
-    return pd.to_numeric(cells, errors="coerce").dropna().to_dict()
+    return stated_step(dict(zip(names, under, strict=False)))
 
 
 def _without_remarks(frame: pd.DataFrame, first_value_column: int) -> pd.DataFrame:

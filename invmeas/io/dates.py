@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from invmeas.data.series import Array
 from invmeas.errors import InputError
+from invmeas.io.recording import Array
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
-TIME_OF_DAY = re.compile(r"(\d+ days? )?\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", re.IGNORECASE)
+TIME_OF_DAY = re.compile(r"(\d+ days?,? )?\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", re.IGNORECASE)
 DATE = re.compile(
     r"\d{4}[-/]\d\d?|\d\d?/\d{4}"  # a month
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?([ t].*)?|\d{8}t\d+z?"  # the year first
@@ -22,6 +22,7 @@ DATE = re.compile(
 )
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ADVICE = "Write dates as 2024-03-31, 2024-03-31 14:00 or 2024-03-31 14:00+02:00."
+_IF_A_GAP = "A word that marks a missing time goes in missing=."
 
 
 def parse_stamps(stamps: Any, name: str, dayfirst: bool | None = None) -> Array:
@@ -51,7 +52,7 @@ def _parse_text(text: pd.Series, dayfirst: bool | None) -> pd.Series:
         return _dates(text, first, dayfirst)
     raise ValueError(
         f"{first!r} is neither a number nor a date. {_ADVICE} For a file, time= names another "
-        "column, and time=[] none."
+        f"column, and time=[] none. {_IF_A_GAP}"
     )
 
 
@@ -68,7 +69,8 @@ def _dates(text: pd.Series, first: str, dayfirst: bool | None) -> pd.Series:
             try:
                 dates = pd.to_datetime(text, dayfirst=dayfirst, utc=True, format="mixed")
             except ValueError as error:
-                raise ValueError(f"{str(error).splitlines()[0].rstrip('.')}. {_ADVICE}") from None
+                cause = str(error).splitlines()[0].rstrip(".")
+                raise ValueError(f"{cause}. {_ADVICE} {_IF_A_GAP}") from None
     if not re.search(r"\d{4}", first):  # a year of two digits is never in the future
         dates = dates.mask(dates > pd.Timestamp.now("UTC"), dates - pd.DateOffset(years=100))
     return dates
@@ -107,6 +109,8 @@ def _durations(text: pd.Series) -> pd.Series:
 
 def past_midnight(times_of_day: Array) -> Array:
     """Count on wherever a clock without a date jumps against its direction by over twelve hours."""
+    if (times_of_day >= np.timedelta64(1, "D")).any():  # durations, which count on by themselves
+        return times_of_day
     hours = np.diff(times_of_day, prepend=times_of_day[:1]) / np.timedelta64(1, "h")
     direction = -1 if (hours < 0).sum() > (hours > 0).sum() else 1
     return times_of_day + direction * np.cumsum(direction * hours < -12) * np.timedelta64(1, "D")
