@@ -17,14 +17,16 @@ Leaf = tuple[str, list[Array]]  # a name, and its array in each record
 
 def from_arrays(content: Mapping[str, Any], hints: Hints) -> Table:
     """Vectors and matrices of the greatest length, or of a wanted one's length, as columns."""
-    leaves = list(_leaves(content, hints.notes))
+    leaves, by_record = list(_leaves(content, hints.notes)), "record" in hints.group
     arrays = [
-        (name, [_upright(part, hints.notes) for part in parts])
+        (name, [_upright(part, [] if by_record else hints.notes) for part in parts])
         for name, parts in leaves
         if all(part.size and part.ndim in (1, 2) for part in parts)
     ]
     if not arrays:
         raise InputError("found no arrays of samples.")
+    if by_record and all(len(parts) == 1 and name != "record" for name, parts in arrays):
+        arrays = [(name, list(matrix.T[..., None])) for name, [matrix] in arrays]
     named = [leaf for leaf in arrays if leaf[0].lower() in hints.wanted]
     lengths = max(([len(part) for part in parts] for _, parts in named or arrays), key=sum)
     records = np.repeat(np.arange(len(lengths)), lengths)
@@ -66,7 +68,10 @@ def _leaves(content: Mapping[str, Any], notes: list[str]) -> Iterator[Leaf]:
         if isinstance(value, Mapping):
             yield from _leaves(value, notes)
         elif not name.startswith("__"):
-            yield name, _records(name, value, notes)
+            try:
+                yield name, _records(name, value, notes)
+            except ValueError:
+                notes.append(f"Skipped {name!r}, whose rows differ in length.")
 
 
 def _is_run(name: str, value: Any) -> bool:
@@ -82,19 +87,13 @@ def _holds(value: Any, kind: Any) -> bool:
 
 def _records(name: str, value: Any, notes: list[str]) -> list[Array]:
     """Cells of long arrays are records, and so is the first of three axes."""
-    if _holds(value, np.ndarray) or (_holds(value, list) and len(value[0]) > MAX_COORDINATES):
-        cells = [np.asarray(cell).squeeze() for cell in value]
-        if len({cell.shape for cell in cells}) > 1:
-            return cells
-        if (
-            not isinstance(value, list)
-            and cells[0].size > MAX_COORDINATES
-            and not _are_columns(cells)
-        ):
-            return cells
-        value = cells
-    elif _holds(value, list):
-        value = pd.DataFrame(list(value)).to_numpy() if np.ndim(value[0]) == 1 else list(value)
+    if _holds(value, list | np.ndarray):
+        if max(map(np.size, value)) > MAX_COORDINATES:
+            cells = [np.asarray(cell).squeeze() for cell in value]
+            ragged = len({cell.shape for cell in cells}) > 1
+            if ragged or not (isinstance(value, list) or _are_columns(cells)):
+                return cells
+        value = list(value)
     array = np.asarray(value).squeeze()
     if array.ndim != 3:
         return [array]
@@ -112,6 +111,9 @@ def _upright(array: Array, notes: list[str]) -> Array:
     """The array as (n, d), in the byte order that pandas needs."""
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.ndim == 2 and len(array) <= MAX_COORDINATES < array.shape[1]:
-        notes.append("A matrix looks transposed, so its rows were taken for columns.")
+        notes.append(
+            "A matrix looks transposed, so its rows were taken for signals. If they are records "
+            "of one signal, set group=record."
+        )
         return array.T
     return array.reshape(len(array), -1)

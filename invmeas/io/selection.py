@@ -176,7 +176,7 @@ def _evident_signals(frame: pd.DataFrame, taken: list[str], notes: list[str]) ->
             f"columns= to some of {names}."
         )
     if unused := [name for name in frame if name not in names + taken]:
-        notes.append(f"Left out {', '.join(unused)}; columns= can add them.")
+        notes.append(f"Left out {', '.join(unused)}: no signals, by their names or contents.")
     return names
 
 

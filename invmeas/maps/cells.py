@@ -12,8 +12,10 @@ from invmeas.arrays import whole_number
 from invmeas.errors import InputError
 from invmeas.maps.cumulative import CumulativeTable
 from invmeas.maps.points import RESOLUTION, nudge
+from invmeas.memory import require
 
 MOST_CELLS = 2**28  # the tables are indexed with 32-bit integers
+_BYTES_A_CELL = 32  # its mass, a working copy, its level and its place in the guide table
 
 
 def check_masses(masses: Tensor, name: str) -> None:
@@ -40,6 +42,7 @@ def grid_shape(shape: Any, box: Tensor) -> tuple[int, ...]:
         raise InputError(f"shape {counts} does not match the {len(box)} coordinates")
     size = tuple(whole_number(count, "a number of cells") for count in counts)
     whole_number(math.prod(size), "the number of cells", MOST_CELLS)
+    require(_BYTES_A_CELL, math.prod(size), "cells")
     return size
 
 

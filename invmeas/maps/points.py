@@ -79,7 +79,7 @@ def map_points(function: PointMap, values: Any, dimension: int, *, in_cube: bool
     return in_kind(images.reshape(given.shape), values)
 
 
-def nudge(values: Tensor, low: float, high: float) -> Tensor:
+def nudge(values: Tensor, low: Any, high: Any) -> Tensor:
     """Clamp values that rounding took out of range. Unlike a clamp, it keeps their derivative."""
     clamped = values.detach().clamp(low, high)
     return clamped + (values - values.detach()) if values.requires_grad else clamped

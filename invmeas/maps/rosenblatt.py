@@ -116,8 +116,10 @@ class Rosenblatt:
     ) -> Self:
         """A function from `(n, d)` tensors to `n` values, which need not be normalised.
 
-        One coordinate is integrated adaptively, and its bounds may be infinite. With several, or
-        with a `shape`, the density is read at the centres of that many cells, by default 2^20.
+        One coordinate is integrated adaptively, and its bounds may be infinite: peaks are then
+        sought out to 1e12, and found if they are at least 1e-4 as wide as they are far away. With
+        several coordinates, or with a `shape`, the density is read at the centres of that many
+        cells, by default 2^20.
         """
         box = as_bounds(bounds)
 

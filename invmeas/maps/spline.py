@@ -25,6 +25,8 @@ _ACCEPTABLE = 1e-6  # where noise in the density or the spacing of floats stops 
 _NEGLIGIBLE = 1e-20  # a share of the mass
 _OCTAVES = 960  # in panels narrower than 2 to minus this, the density at a pole overflows
 _MOST_PANELS = 2**17
+_REACH, _PROBES = 40, 2048  # octaves searched for distant peaks, and probes in each
+_MOST_PEAKS = 256  # on each side
 _SPLIT = 0.45  # off centre, as a symmetric panel's error vanishes in the middle
 _STEEPEST = 8.0  # the most by which a density at a panel's end differs from its mean, as a factor
 _NODES, _WEIGHTS = map(torch.from_numpy, np.polynomial.legendre.leggauss(6))
@@ -42,14 +44,25 @@ class Law:
 
     def mass(self, left: Tensor, right: Tensor) -> Tensor:
         """The mass of each panel, by Gauss-Legendre quadrature where there is no `cdf`."""
-        if self.cdf is not None:
-            return (self.cdf(right) - self.cdf(left)).clamp(min=0)
+        if self.cdf is None:
+            return self._quadrature(left, right)
+        return (self.cdf(right) - self.cdf(left)).clamp(min=0)
+
+    def exact_mass(self, left: Tensor, right: Tensor) -> Tensor:
+        """`mass`, with the digits that a difference of two nearly equal levels loses."""
+        mass = self.mass(left, right)
+        if self.cdf is None:
+            return mass
+        summed = self._quadrature(left, right)
+        return torch.where((summed - mass).abs() <= _TOLERANCE * self.cdf(right), summed, mass)
+
+    def _quadrature(self, left: Tensor, right: Tensor) -> Tensor:
         nodes = torch.lerp(left[:, None], right[:, None], (_NODES + 1) / 2)
         values = self.density(nodes.flatten()).reshape(nodes.shape)
         # In the last panels before a pole or an edge, nodes round onto it.
         values = values.masked_fill(values.isposinf() | (nodes == self.low), 0)
         values = values.masked_fill(nodes == self.high, 0)
-        if not (values >= 0).all():
+        if self.cdf is None and not (values >= 0).all():
             check_masses(values, "the density's values")
         return values @ _WEIGHTS * (right - left) / 2
 
@@ -83,8 +96,23 @@ def _first_knots(law: Law) -> Tensor:
     inwards = spread * 2 ** -torch.arange(_OCTAVES, dtype=torch.float64)
     edges = torch.tensor([law.low, law.high], dtype=torch.float64)
     series = [centre - outwards, centre + outwards, law.low + inwards, law.high - inwards]
+    if law.cdf is None:
+        far = spread * 2 ** torch.arange(-1, _REACH, 1 / _PROBES, dtype=torch.float64)
+        series += [_around_peaks(law, centre + side * far) for side in (-1, 1)]
     knots = torch.cat([law.landmarks, edges, *series]).clamp(law.low, law.high)
     return knots[knots.isfinite()].unique()
+
+
+def _around_peaks(law: Law, probes: Tensor) -> Tensor:
+    """Knots that close in on the heaviest local maxima of the density among the probes."""
+    probes = probes[(law.low < probes) & (probes < law.high)]
+    if len(probes) < 3:
+        return probes
+    values, spacing = law.density(probes).nan_to_num(0, 0), probes.diff().abs()
+    peaks = ((values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:])).nonzero().flatten() + 1
+    peaks = peaks[(values[peaks] * spacing[peaks]).argsort(descending=True)[:_MOST_PEAKS]]
+    steps = 2 ** torch.arange(-4, 10, 1 / 4, dtype=torch.float64)
+    return (probes[peaks, None] + spacing[peaks, None] * torch.cat([-steps, steps])).flatten()
 
 
 def _trim_tails(law: Law, knots: Tensor) -> Tensor:
@@ -134,6 +162,7 @@ class Spline(nn.Module):
     """The distribution function of `law` and its inverse, on `(n, 1)` points."""
 
     knots: Tensor
+    masses: Tensor
     slopes: Tensor
 
     @torch.no_grad()
@@ -141,7 +170,7 @@ class Spline(nn.Module):
         super().__init__()
         knots = _refine(law, _trim_tails(law, _first_knots(law)))
         left, right = knots[:-1], knots[1:]
-        masses = law.mass(left, right)
+        masses = law.exact_mass(left, right)
         check_masses(masses, "the density's values")
         if law.cdf is None and masses[_unresolved(left, right)].sum() > _ACCEPTABLE * masses.sum():
             raise SolveError(
@@ -150,6 +179,8 @@ class Spline(nn.Module):
             )
         self.table = CumulativeTable(masses[None])
         self.register_buffer("knots", knots)
+        # The table's levels are rounded, and their differences are no use in a narrow panel.
+        self.register_buffer("masses", masses / masses.sum())
         self.register_buffer("slopes", law.end_slopes(left, right, masses))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -157,11 +188,12 @@ class Spline(nn.Module):
         panel = torch.bucketize(x.detach(), self.knots[1:-1], right=True)
         left, right = self.knots[panel], self.knots[panel + 1]
         share = _share((x - left) / (right - left), *self.slopes[:, panel])
-        return nudge(torch.lerp(*self.table.span(panel), share), 0, 1)[:, None]
+        lower, upper = self.table.span(panel)
+        return nudge(lower + self.masses[panel] * share, lower, upper)[:, None]
 
     def inverse(self, z: Tensor) -> Tensor:
         level = nudge(z[:, 0], 0, 1 - RESOLUTION)
         panel = self.table.find(0, level)
-        lower, upper = self.table.span(panel)
-        t = nudge(_position((level - lower) / (upper - lower), *self.slopes[:, panel]), 0, 1)
+        share = nudge((level - self.table.levels[panel]) / self.masses[panel], 0, 1)
+        t = nudge(_position(share, *self.slopes[:, panel]), 0, 1)
         return torch.lerp(self.knots[panel], self.knots[panel + 1], t)[:, None]

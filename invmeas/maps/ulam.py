@@ -12,8 +12,10 @@ from invmeas.arrays import as_tensor, whole_number
 from invmeas.errors import InputError, SolveError
 from invmeas.maps.cells import cell_indices, cell_points, grid_shape
 from invmeas.maps.points import as_bounds, as_points
+from invmeas.memory import require
 
 _BLOCK = 2**18  # test points mapped at a time
+_BYTES_A_COORDINATE = 48  # of a test point, with its image and working copies
 _TOLERANCE = 1e-11  # mass that one more step would still move
 
 
@@ -29,6 +31,7 @@ def ulam_matrix(
     box = as_bounds(bounds)
     counts, dimension = grid_shape(shape, box), len(box)
     size, per_cell = math.prod(counts), whole_number(points_per_cell, "points_per_cell")
+    require(_BYTES_A_COORDINATE * dimension, per_cell, "points in each cell")
     pattern = SobolEngine(dimension).draw(per_cell, dtype=torch.float64)
     generator = torch.Generator().manual_seed(0)
     pairs, hits = [], []

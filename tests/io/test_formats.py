@@ -341,3 +341,11 @@ def test_a_frame_with_a_meter_reading_is_not_timed_by_it():
     with pytest.raises(InputError, match="times="):
         as_records(pd.DataFrame({"kWh": METER, "u": U}))
     assert_array_equal(as_records(pd.Series(U, METER)).series[0].times, METER)
+
+
+def test_the_rows_of_a_matrix_are_records_when_asked(tmp_path):
+    np.savez(tmp_path / "a.npz", angle=VALUES.T, t=TIMES)
+    assert "group=record" in read(tmp_path / "a.npz").notes[0]
+    recording = read(tmp_path / "a.npz", group="record")
+    assert_array_equal(np.hstack(recording.samples), VALUES)
+    assert_array_equal(recording.times, [TIMES, TIMES])

@@ -77,6 +77,7 @@ def test_a_saved_fit_is_a_target(monkeypatch):
         (["target=ramp", "uniform=cat"], "2 coordinates"),
         (["start=0.5"], "start is 0.5"),
         (["steps=5"], "at least 100"),
+        (["steps=1e12"], "Ask for at most"),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_written(overrides, message, tmp_path):

@@ -183,3 +183,10 @@ def test_the_histogram_error_sees_what_marginals_miss():
 def test_mismatched_parts_are_refused(mistake, message):
     with pytest.raises(InputError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("method", ["orbit", "lyapunov"])
+def test_an_orbit_too_long_for_the_memory_is_refused(method):
+    invariant_map = InvariantMap(RAMP, maps.Triangle(1))
+    with pytest.raises(InputError, match=r"steps need about .* Ask for at most"):
+        getattr(invariant_map, method)(0.3, 1e12)

@@ -281,3 +281,29 @@ def test_mistakes_are_refused_by_name(mistake, message):
 def test_a_pole_that_floats_cannot_resolve_is_refused(density):
     with pytest.raises(SolveError, match="pole"):
         Rosenblatt.from_density(density, (0, 1))
+
+
+@pytest.mark.parametrize(
+    "law", [stats.norm(), stats.norm(5, 2), stats.t(3), stats.expon(), stats.beta(0.5, 3)]
+)
+def test_a_tabulated_law_keeps_its_slopes_at_the_median_and_in_the_tails(law):
+    transform = Rosenblatt.from_distribution(law)
+    offsets = np.r_[0, 10.0 ** np.arange(-16, -2), -(10.0 ** np.arange(-16, -2))]
+    points = np.r_[law.median() + offsets, law.ppf([1e-6, 0.25, 0.75, 1 - 1e-6])]
+    assert transform.density(points) == pytest.approx(law.pdf(points), rel=1e-4)
+    levels = torch.tensor(0.5 + offsets, requires_grad=True)
+    [slopes] = torch.autograd.grad(transform.inverse(levels).sum(), levels)
+    assert slopes.numpy() == pytest.approx(1 / law.pdf(law.ppf(0.5 + offsets)), rel=1e-6)
+
+
+@pytest.mark.parametrize(("centre", "width"), [(1000, 1), (-777, 0.1), (3e9, 1e6), (50, 0.01)])
+@pytest.mark.parametrize("bulk", [td.Normal(0.0, 1.0), td.Cauchy(0.0, 1.0)])
+def test_a_distant_second_peak_keeps_its_mass(bulk, centre, width):
+    def density(x):
+        peak = torch.exp(-(((x - centre) / width) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
+        return 0.7 * bulk.log_prob(x).exp() + 0.3 * peak
+
+    points = torch.tensor([0, centre, centre + width], dtype=torch.float64)
+    expected = 0.7 * bulk.cdf(points).numpy() + 0.3 * stats.norm(centre, width).cdf(points)
+    transform = Rosenblatt.from_density(density, (-np.inf, np.inf))
+    assert transform(points.numpy()) == pytest.approx(expected, abs=1e-7)
