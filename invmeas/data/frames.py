@@ -50,7 +50,8 @@ def unpack_frame(
 
 def frames_of(labelled: Any, notes: list[str]) -> list[Any]:
     """The records of an xarray object. Unnamed axes mean what they do in a plain array."""
-    if all(str(dim).startswith("dim_") for dim in labelled.dims) and not labelled.coords:
+    unnamed = all(str(dim).startswith("dim_") for dim in labelled.dims) and not labelled.coords
+    if unnamed and not hasattr(labelled, "data_vars"):
         return list(labelled.values) if labelled.ndim == 3 else [labelled.values]
     table = from_xarray(labelled, Hints(notes=notes))
     frames = [table.frame]

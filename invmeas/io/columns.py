@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from invmeas.io.cells import NUMBER, stray_text
 from invmeas.io.recording import Array
 
 FEW_ROWS = 20  # in fewer, a signal may look like a counter by chance
+EVEN = 0.95  # the share of equal steps that shows a clock where no name does
 FLAG_VALUES = 4  # a column with no more distinct values may be a flag or a setting
 
 _INDEX = (
@@ -56,6 +58,18 @@ def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
 
+def matching(column: pd.Series, wanted: list[Any]) -> Array:
+    """Which rows hold one of the wanted values. Some row must."""
+    numbers = pd.to_numeric(pd.Series(wanted, dtype=object), errors="coerce").dropna()
+    numbers = numbers.astype(column.dtype) if column.dtype.kind == "f" else numbers  # or float32
+    words = list(map(str, wanted))
+    chosen = column.isin(numbers) if is_numeric(column) else column.astype(str).isin(words)
+    if not chosen.any():
+        present = column.dropna().unique()[:20].tolist()
+        raise InputError(f"no row has {column.name} in {wanted}; its values include {present}.")
+    return chosen.to_numpy(bool)
+
+
 def is_counter(column: pd.Series) -> bool:
     """Whether it mostly rises, falls or repeats one step, which no stationary signal does."""
     if not is_numeric(column):
@@ -65,21 +79,24 @@ def is_counter(column: pd.Series) -> bool:
     moves = steps[steps != 0]
     if len(moves) < max(2, min(10, len(steps))):
         return False
-    one_way = abs(moves.sum()) > 0.8 * np.abs(moves).sum()
+    # By their signs too, or one wild value at either end would make a counter of any signal.
+    one_way = all(abs(each.sum()) > 0.8 * np.abs(each).sum() for each in (moves, np.sign(moves)))
     return bool(one_way) or mostly_equal(moves)
 
 
-def mostly_equal(steps: Array) -> bool:
+def mostly_equal(steps: Array, share: float = 0.8) -> bool:
     """Whether it is one step, other than zero, with a few gaps or restarts."""
     step = np.median(steps) if len(steps) else 0
-    return bool(step and np.isclose(steps, step, rtol=0.01, atol=0).mean() > 0.8)
+    return bool(step and np.isclose(steps, step, rtol=0.01, atol=0).mean() > share)
 
 
 def is_index(column: pd.Series) -> bool:
     """Whether it numbers the rows."""
     if not is_counter(column) or (column.dropna() % 1).any():
         return False
-    return bool(re.fullmatch(_INDEX, bare_name(column.name)) or column.diff().median() == 1)
+    steps = column.diff()
+    counts = steps.median() == 1 and mostly_equal(steps[steps > 0], EVEN)
+    return bool(re.fullmatch(_INDEX, bare_name(column.name)) or counts)
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,11 @@ def _has_row_keys(content: Any) -> bool:
 def _as_dates(column: pd.Series) -> pd.Series | None:
     """JSON has no dates, so pandas and JavaScript write milliseconds since 1970 in their place."""
     name, numbers = str(column.name).lower(), pd.to_numeric(column, errors="coerce")
-    low, high = _EPOCH_MILLISECONDS
-    if not low < numbers.abs().max() < high or (numbers.dropna() % 1).any():
+    known, (low, high) = numbers.dropna(), _EPOCH_MILLISECONDS
+    whole_days = known.any() and not (known % 86_400_000).any()
+    in_range = (whole_days or low < known.abs().max()) and known.abs().max() < high
+    if not in_range or (known % 1).any() or re.search(r"[\W_][nuµ]s\b", name):
         return None
-    named = re.search("date|time", name) and not re.search(r"[\W_][nuµ]s\b", name)
-    whole_seconds = is_counter(numbers) and not (numbers.dropna() % 1000).any()
-    return pd.to_datetime(numbers, unit="ms") if named or whole_seconds or name == "index" else None
+    named = re.search("date|time|^index$", name)
+    whole_seconds = is_counter(numbers) and not (known % 1000).any()
+    return pd.to_datetime(numbers, unit="ms") if named or whole_seconds else None

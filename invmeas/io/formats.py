@@ -109,6 +109,7 @@ def _read_wav(file: BinaryIO, hints: Hints) -> Table:
 def _read_matlab(file: BinaryIO, hints: Hints) -> Table:
     from scipy.io import loadmat, matlab  # slow to import
 
+    hints = replace(hints, trials_last=True)
     if matlab.matfile_version(file)[0] == 2:  # as saved with -v7.3
         return _read_hdf5(file, hints)
     content = loadmat(file, simplify_cells=True)

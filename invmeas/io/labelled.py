@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from invmeas.errors import InputError
-from invmeas.io.columns import RUN, STATION, RecordLabel, bare_name
+from invmeas.io.columns import RUN, STATION, RecordLabel, bare_name, matching
 from invmeas.io.recording import MAX_COORDINATES
 from invmeas.io.table import Hints, Table, stated_step
 from invmeas.io.time_columns import is_time
@@ -19,15 +19,15 @@ def from_xarray(data: Any, hints: Hints) -> Table:
     unnamed = not hasattr(data, "data_vars") and data.name is None
     dataset = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "x")
     variables = [v for v in dataset.data_vars.values() if v.ndim and v.dtype.kind in "iufbmM"]
-    variables = [v for v in variables if str(v.name).lower() in hints.wanted] or variables
+    if named := [v for v in variables if str(v.name).lower() in hints.wanted]:
+        variables = named + [v for v in variables if v.dtype.kind in "Mm" or is_time(str(v.name))]
     if not variables:
         raise InputError("found no arrays of samples.")
     sizes = {dim: size for variable in variables for dim, size in variable.sizes.items()}
     time = max(sizes, key=lambda d: (dataset[d].dtype.kind in "Mm", is_time(str(d)), sizes[d]))
-    dataset = dataset[[variable.name for variable in variables if time in variable.dims]]
-    chosen = {name: values for name, values in hints.where.items() if name in dataset.indexes}
-    if chosen and all(dataset[name].isin(values).any() for name, values in chosen.items()):
-        dataset = dataset.sel({n: dataset[n].isin(values) for n, values in chosen.items()})
+    dataset = dataset[list({v.name: v for v in variables if time in v.dims})]
+    for name in hints.where.keys() & dataset.indexes.keys():  # before a large grid is loaded
+        dataset = dataset.isel({name: matching(dataset[name].to_series(), hints.where[name])})
 
     others = [dim for dim in dataset.dims if dim != time]
     runs = [d for d in others if d in hints.group or re.fullmatch(_RECORDS, bare_name(str(d)))]
@@ -37,10 +37,10 @@ def from_xarray(data: Any, hints: Hints) -> Table:
     for variable in dataset.data_vars.values():
         spread = {dim: size for dim, size in variable.sizes.items() if dim in across}
         if len(spread) > 1 or max(spread.values(), default=0) > MAX_COORDINATES:
-            first = {dim: dataset[dim].values[0].item() for dim in spread}
+            first = ", ".join(f"{dim}: {dataset[dim].values[0]!s}" for dim in spread)
             raise InputError(
-                f"{variable.name!r} also varies over {spread}. Choose a point, with where={first} "
-                "for a file and with .sel in Python. A dimension named 'run' gives records."
+                f"{variable.name!r} also varies over {spread}. Choose a point, with .sel in "
+                f"Python and where={{{first}}} for a file. A dimension named 'run' gives records."
             )
     if across:
         hints.notes.append(f"Took the entries along {', '.join(map(str, across))} for columns.")

@@ -10,11 +10,13 @@ from itertools import pairwise
 from invmeas.errors import InputError
 from invmeas.io.cells import MISSING, NUMBER
 from invmeas.io.dates import DATE, TIME_OF_DAY
+from invmeas.io.time_columns import is_time
 
 Row = list[str]
 
 COMMENT = re.compile(r"^\s*(?:#+|%|//)(?![,;\t]|N/?[AV]|[A-Z/0]+!) *")  # but not #N/A or #DIV/0!
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?")
+_FAULT = re.compile(r"err(or)?|over(flow|load|range)?|ovl|fail(ed)?|bad|invalid|timeout", re.I)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[nuµmkMG]?(s|V|A|m|g|Hz|Pa|W|N|K|bar)(/\w+)?|.?[CF]|%|-+|hPa|h|min|a\.u\.|TS|RN"
     r"|(?i:sec(ond)?s?|volts?|amp(ere)?s?|deg.*|days?|counts?|sequence|units?|utc|yyyy.*)"
@@ -144,8 +146,9 @@ def _is_data(row: Row, kinds: dict[int, str], width: int) -> bool:
 def _is_spoilt(row: Row, kinds: dict[int, str], headed: bool, wanted: Collection[str]) -> bool:
     """Whether a row with words is data all the same. Without a header above, 400 may be a name."""
     values = [row[index] for index, kind in kinds.items() if kind_of(row[index]) == kind]
-    named = {cell.lower() for cell in row} & set(wanted)
-    return not named and any(headed or not cell.isdigit() for cell in values)
+    named = any(cell.lower() in wanted or is_time(cell) for cell in row)
+    failed = headed and all(_FAULT.fullmatch(row[i]) or row[i][:1].isdigit() for i in kinds)
+    return not named and (failed or any(headed or not cell.isdigit() for cell in values))
 
 
 def _covers(row: Row, columns: list[int]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from invmeas.errors import InputError
-from invmeas.io.columns import RecordLabel
+from invmeas.io.columns import RecordLabel, is_counter
 from invmeas.io.table import Hints, Table
 
 _HEAD = 2**16  # characters searched for the signature of a format
@@ -37,6 +37,8 @@ def log_reader(text: str) -> Callable[[str, Hints], Table] | None:
 def read_xvg(text: str, hints: Hints) -> Table:
     """The first column is the x axis, and the legends name the others."""
     sets = re.split(r"(?m)^&.*", re.sub(r"(?m)^\s*[#@].*", "", text))
+    if not any(map(str.strip, sets)):
+        raise InputError("found no table of numbers.")
     first, *others = (_rows(block) for block in sets if block.strip())
     if any(not other[0].equals(first[0]) for other in others):
         raise InputError("its sets, parted by &, differ in their times. Save each in its own file.")
@@ -46,7 +48,9 @@ def read_xvg(text: str, hints: Hints) -> Table:
     names = {int(new or old) + 1: legend for new, old, legend in legends}
     if frame.shape[1] == 2 and "y" in axes:
         names.setdefault(1, axes["y"])
-    return Table(frame.rename(columns=names | {0: axes.get("x", "time")}))
+    if "x" in axes or is_counter(frame[0]):
+        names[0] = axes.get("x", "time")
+    return Table(frame.rename(columns=names))
 
 
 def _read_plumed(text: str, hints: Hints) -> Table:

@@ -18,6 +18,7 @@ from invmeas.io.columns import (
     bare_name,
     find_column,
     is_numeric,
+    matching,
     record_label,
     require_numbers,
     signal_columns,
@@ -61,7 +62,7 @@ class Selection:
         """The signals of each record, on an index named "time" if they have times."""
         frame = table.frame
         for name, wanted in self.where.items():
-            frame = _rows_where(frame, find_column(frame, name), wanted)
+            frame = frame[matching(frame[find_column(frame, name)], wanted)]
         names = [find_column(frame, name) for name in self.columns]
         label = self._label(table, frame)
         labels = list(label.columns) if label else []
@@ -142,17 +143,6 @@ class Selection:
         if np.isnan(values).all():
             raise InputError(f"column {column.name!r} has no values.")
         return values
-
-
-def _rows_where(frame: pd.DataFrame, name: str, wanted: list[Any]) -> pd.DataFrame:
-    column = frame[name]
-    numbers = pd.to_numeric(pd.Series(wanted, dtype=object), errors="coerce").dropna()
-    words = list(map(str, wanted))
-    chosen = column.isin(numbers) if is_numeric(column) else column.astype(str).isin(words)
-    if not chosen.any():
-        present = column.dropna().unique()[:20].tolist()
-        raise InputError(f"no row has {name} in {wanted}; its values include {present}.")
-    return frame[chosen]
 
 
 def _evident_signals(frame: pd.DataFrame, taken: list[str], notes: list[str]) -> list[str]:

@@ -22,6 +22,7 @@ class Hints:
     group: tuple[str | int, ...] = ()
     decimal: str | None = None
     sheet: str | None = None
+    trials_last: bool = False  # MATLAB's habit for arrays of three axes
     notes: list[str] = field(default_factory=list)
 
 

@@ -11,8 +11,10 @@ import pandas as pd
 from invmeas.errors import InputError
 from invmeas.io.cells import NUMBER
 from invmeas.io.columns import (
+    EVEN,
     FEW_ROWS,
     IDENTIFIER,
+    TRACK,
     bare_name,
     find_column,
     is_counter,
@@ -25,11 +27,11 @@ from invmeas.io.dates import DATE, TIME_OF_DAY, compact_dates, parse_stamps, pas
 from invmeas.io.recording import JITTER, Array
 
 _TIME = (
-    r"(time ?stamps?|times?|date ?time|date|(mess )?datum|zeit|elapsed( time)?|epoch)"
+    r"(time ?stamps?|times?|date ?time|date|(mess )?datum|zeit|elapsed( time)?|epoch|position t)"
     r"( ?(s|sec|seconds|ms|us|ns|min|h|d|days|utc))?|t (s|ms|us)"
 )
 _PERHAPS_TIME = (
-    r"(position )?t|.*(time|date).*|s|ms|(milli|micro)?sec(ond)?s?"
+    r"ts?|unix.*|utc|m?jd|.*(time|date).*|s|ms|(milli|micro)?sec(ond)?s?"
     r"|min(ute)?s?|(hour|day|week|month|year)s?|yr"
 )
 _LIKE_A_STAMP = re.compile(r".*\d:\d\d:\d\d.*|\d{4}[- ]?[QW]\d\d?")
@@ -44,7 +46,6 @@ _PARTS = {
     "doy": r"doy|day of year|yday",
 }
 _WITHIN_DAY = ("hour", "minute", "second")
-_UNIX_SECONDS = (1e9, 2.2e9)  # 2001 to 2039
 _SERIAL_DAYS = (2e4, 8e4)  # 1954 to 2119, as a spreadsheet counts days
 
 
@@ -135,7 +136,7 @@ def _named_time(frame: pd.DataFrame, records: Sequence[pd.Series]) -> Clock | No
     certain += [name for name in frame if is_time(name) and is_numeric(frame[name])]
     # "T" may be a temperature and "rise time" a signal, so such names are times only on a counter.
     perhaps = _by_name(frame, f"{_PERHAPS_TIME}|{_AGE}") + _by_name(frame, "frame")
-    likely = [n for n in perhaps if is_counter(frame[n]) or _even_when_sorted(frame[n], records)]
+    likely = [n for n in perhaps if is_counter(frame[n]) or _times_unsorted(frame[n], records)]
     # Times in an unknown spelling are refused, or else the rows would pass for untimed.
     unknown = [name for name in _by_entries(frame, re.compile(r".*\d.*")) if is_time(name)]
     unknown += _by_entries(frame, _LIKE_A_STAMP)
@@ -145,10 +146,13 @@ def _named_time(frame: pd.DataFrame, records: Sequence[pd.Series]) -> Clock | No
     return replace(_from_column(frame[names[0]], None), counts_rows=bare_name(names[0]) == "frame")
 
 
-def _even_when_sorted(column: pd.Series, records: Sequence[pd.Series]) -> bool:
-    """Whether each record's rows are evenly spaced in it, though they may come in any order."""
+def _times_unsorted(column: pd.Series, records: Sequence[pd.Series]) -> bool:
+    """Whether it times tracks, or spaces each record's rows evenly, in whatever order they come."""
     if not is_numeric(column) or len(column) < FEW_ROWS:
         return False
+    tracked = any(re.fullmatch(TRACK, bare_name(label.name)) for label in records)
+    if tracked and re.fullmatch("t|frame", bare_name(column.name)):  # a spot is often lost
+        return True
     ordered = column.sort_values()
     return mostly_equal((ordered.groupby(list(records)) if records else ordered).diff().dropna())
 
@@ -170,14 +174,12 @@ def _counters(frame: pd.DataFrame) -> list[pd.Series]:
 
 
 def _ticks(column: pd.Series) -> bool:
-    """Whether it takes even steps, up to gaps or rounding, or holds dates or Unix times."""
+    """Whether it takes even steps, up to gaps or rounding, or holds dates."""
     values = column.dropna().to_numpy(float)
     steps = np.diff(values)
     line = np.linspace(values[0], values[-1], len(values))
-    even = mostly_equal(steps[steps != 0]) or np.ptp(values - line) < 2 * JITTER * abs(steps.mean())
-    low, high = _UNIX_SECONDS
-    unix = any(low < values.min() / unit <= values.max() / unit < high for unit in (1, 1e3))
-    return bool(even or unix or compact_dates(column) is not None)
+    rounded = np.ptp(values - line) < 2 * JITTER * abs(steps.mean())
+    return rounded or mostly_equal(steps[steps != 0], EVEN) or compact_dates(column) is not None
 
 
 def _from_column(column: pd.Series, dayfirst: bool | None) -> Clock:

@@ -349,3 +349,31 @@ def test_the_rows_of_a_matrix_are_records_when_asked(tmp_path):
     recording = read(tmp_path / "a.npz", group="record")
     assert_array_equal(np.hstack(recording.samples), VALUES)
     assert_array_equal(recording.times, [TIMES, TIMES])
+
+
+def test_each_array_keeps_its_own_time_step(tmp_path):
+    hdf5(tmp_path / "a.h5", {"u": U, "v": V}, [("u", "dt", 1), ("v", "dt", 0.25)])
+    with pytest.raises(InputError, match="columns="):
+        read(tmp_path / "a.h5")
+    assert_allclose(read(tmp_path / "a.h5", "v").times, TIMES)
+
+
+def test_matlab_keeps_its_trials_on_the_last_axis(tmp_path):
+    savemat(tmp_path / "a.mat", {"x": np.stack([VALUES, -VALUES, 2 * VALUES], axis=2)})
+    assert_array_equal(read(tmp_path / "a.mat").samples, [VALUES, -VALUES, 2 * VALUES])
+
+
+@pytest.mark.parametrize("names", ["400,500", "400.5,500.5"])
+def test_numbers_may_name_columns(tmp_path, names):
+    recording = read(saved(tmp_path, "a.csv", f"time,{names}\n" + rows("{},{},{}", TIMES, U, V)))
+    assert ",".join(recording.columns) == names
+
+
+def test_a_wild_first_value_does_not_make_a_signal_a_counter(tmp_path):
+    path = saved(tmp_path, "a.csv", "u,v\n" + rows("{},{}", [-999, *U[1:]], V))
+    assert (read(path).columns, read(path).times) == (("u", "v"), None)
+
+
+def test_netcdf_keeps_times_that_are_no_coordinate(tmp_path):
+    xr.Dataset({"u": ("obs", U), "v": ("obs", V), "t": ("obs", TIMES)}).to_netcdf(tmp_path / "a.nc")
+    assert_array_equal(read(tmp_path / "a.nc", "u").times, TIMES)
