@@ -21,6 +21,7 @@ members: null # the size of an ensemble
 bootstrap: null # true fits one resampling of the data, as a member of a sweep
 seed: null
 holdout: null # the share of each record's end that is kept for scoring forecasts
+clean: true # false takes the values as they are, and {transient: false} omits one step
 init: null # an earlier run to start from
 resume: null # an interrupted run to finish
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from experiments.lab import Lab
 from experiments.output import print_table
 from invmeas import MLP, Polynomial, fit, forecast_skill
-from invmeas.dynamics import Field, integrate, normal_like, systems
+from invmeas.dynamics import Field, Integrator, normal_like, systems
 from invmeas.training import Recipe, Stage
 
 
@@ -56,7 +56,9 @@ class Problem:
         def noise(like: Tensor) -> Tensor:
             return (2 * self.forcing) ** 0.5 * normal_like(like, generator)
 
-        paths = integrate(self.drift, start, torch.cat([0 * times[:1], times]), self.step, noise)
+        paths = Integrator(self.drift, noise).paths(
+            start, torch.cat([0 * times[:1], times]), self.step
+        )
         return paths[1:].transpose(0, 1), times
 
     def outcome(self, states: Tensor, times: Tensor, recipe: Recipe) -> str:
@@ -86,7 +88,7 @@ LORENZ_KNOWN = {"diffusion": 10, "known": {1: "x*(28 - z) - y", 2: "x*y - 8/3*z"
 PROBLEMS = [
     Problem(
         title="stiff cycle, untimed, MLP",
-        parts=("coarse", "fine", "density", "stationarity"),
+        parts=("coarse_density", "fine_density", "density", "stationarity"),
         drift=van_der_pol,
         shape=(10, 400, 2),
         spacing=0.37,
@@ -95,7 +97,7 @@ PROBLEMS = [
     ),
     Problem(
         title="Lorenz-63's first component, 100,000 untimed samples, MLP",
-        parts=("complete",),
+        parts=("all_samples",),
         drift=systems.lorenz63,
         shape=(2000, 50, 3),
         spacing=0.5,
@@ -106,7 +108,7 @@ PROBLEMS = [
     ),
     Problem(
         title="stiff cycle, slow uneven samples, MLP",
-        parts=("sharpen", "track", "draws"),
+        parts=("stationarity_of_samples", "more_transitions", "draws"),
         drift=van_der_pol,
         shape=(40, 50, 2),
         spacing=3.0,
@@ -116,7 +118,7 @@ PROBLEMS = [
     ),
     Problem(
         title="two wells, slow samples, cubic",
-        parts=("settle", "prune"),
+        parts=("debiased_transitions", "terms"),
         drift=duffing,
         shape=(100, 100, 2),
         spacing=1.0,
@@ -125,7 +127,7 @@ PROBLEMS = [
     ),
     Problem(
         title="Roessler's x alone, held-out CRPS",
-        parts=("follow", "attraction"),
+        parts=("short_transitions", "attraction"),
         drift=roessler,
         shape=(4, 600, 3),
         spacing=0.25,
@@ -134,7 +136,7 @@ PROBLEMS = [
         options={"dimension": 4},
     ),
 ]
-QUICK = replace(PROBLEMS[3], parts=("prune",), shape=(30, 30, 2))
+QUICK = replace(PROBLEMS[3], parts=("terms",), shape=(30, 30, 2))
 
 
 def without(recipe: Recipe, name: str) -> Recipe:
@@ -142,7 +144,7 @@ def without(recipe: Recipe, name: str) -> Recipe:
 
     def kept(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
         return tuple(
-            replace(stage, objectives={k: v for k, v in stage.objectives.items() if k != name})
+            replace(stage, objectives=tuple(o for o in stage.objectives if o.name != name))
             for stage in stages
             if stage.name != name
         )

@@ -10,7 +10,7 @@ from experiments.output import save
 from experiments.truth import record
 from invmeas.data import examples
 from invmeas.dynamics.systems import van_der_pol
-from invmeas.model import Fitted
+from invmeas.fitted import Fitted
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
 
 SAMPLES, FORCING, SENSOR_NOISE = 2000, 0.02, 0.1

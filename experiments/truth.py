@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from invmeas.dynamics import Field, integrate, normal_like
+from invmeas.dynamics import Field, Integrator, normal_like
 
 
 def field_error(learned: Callable, true: Field, points: np.ndarray, rescale: bool = False) -> float:
@@ -22,5 +22,7 @@ def record(
     generator = torch.Generator().manual_seed(0)
     start = 1 + torch.rand(records, 2, generator=generator, dtype=torch.float64)
     stamps, strength = torch.tensor(np.r_[times[0] - 20, times]), (2 * forcing) ** 0.5
-    paths = integrate(field, start, stamps, 0.1, lambda x: strength * normal_like(x, generator))[1:]
+    paths = Integrator(field, lambda x: strength * normal_like(x, generator)).paths(
+        start, stamps, 0.1
+    )[1:]
     return (paths + sensor_noise * normal_like(paths, generator)).transpose(0, 1).numpy()

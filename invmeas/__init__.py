@@ -12,9 +12,11 @@ _HOMES = {
     "io.recording": ["Recording"],
     "errors": ["InputError", "InvmeasError", "SolveError"],
     "fokker_planck": ["Grid", "Voronoi", "evolve_density", "generator", "stationary_density"],
-    "model": ["Ensemble", "Forecast", "Model", "load"],
+    "fitted": ["Ensemble", "Model", "load"],
+    "model": ["Forecast"],
     "model.skill": ["forecast_skill"],
-    "training": ["fit"],
+    "objectives": ["Objective"],
+    "training": ["SDEDataModule", "SDEModule", "fit"],
     "dynamics": ["MLP", "Equations", "PiecewiseConstant", "Polynomial"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from invmeas import MLP, Equations, Model, PiecewiseConstant, Polynomial
-from invmeas.dynamics import SDE, Layout, flatten
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import SDE, Layout, Sensor, StateSpace, flatten
 from invmeas.model import Provenance, Verdict
-from invmeas.objectives import Dataset
 
 needs_cuda = pytest.mark.usefixtures("cuda")
 
@@ -45,22 +45,24 @@ def normal(*shape, seed=0):
 
 
 def sde_of(velocity, centre=(0, 0), scale=(1, 1), *, names=None, known=None, **settings):
+    """`observed` is how many of the coordinates the sensor reads, by default all."""
     known, axes = known or {}, range(len(centre))
+    names = names or tuple(f"x{axis}" for axis in axes)
+    seen = slice(settings.get("observed", len(axes)))
     layout = Layout(
-        names=names or tuple(f"x{axis}" for axis in axes),
+        names=names,
+        columns=names[seen],
         learned=tuple(axis for axis in axes if axis not in known),
-        bounds=((-5.0, 5.0),) * len(axes),
+        box=((-5.0, 5.0),) * len(axes),
         shape=(4,) * len(axes),
+        **settings.get("layout", {}),
     )
-    return SDE(
-        velocity,
-        layout,
-        centre=torch.tensor(centre, dtype=torch.float64),
-        scale=torch.tensor(scale, dtype=torch.float64),
-        limits=torch.tensor([[-6.0], [6.0]], dtype=torch.float64).repeat(1, len(axes)),
-        known=known,
-        **{"diffusion": "full", "sensor_noise": 0.0, "channels": len(axes)} | settings,
-    )
+    centre, scale = (torch.tensor(part, dtype=torch.float64) for part in (centre, scale))
+    limits = centre.new_tensor([[-6.0], [6.0]]).repeat(1, len(axes))
+    channels = settings.get("channels", len(layout.columns))
+    sensor = Sensor(settings.get("sensor_noise", 0.0), centre[seen], scale[seen], channels=channels)
+    space, diffusion = StateSpace(layout, centre, scale, limits), settings.get("diffusion", "full")
+    return SDE(velocity, space, sensor, known=known, diffusion=diffusion)
 
 
 @torch.no_grad()
@@ -97,6 +99,7 @@ def spiral_dataset(records=100, length=33, gap=0.4, sensor_noise=0.0):
         states[:, row] = states[:, row - 1] @ carrier.T + kick * states[:, row]
     states = (states + sensor_noise * normal(*states.shape, seed=2)).flatten(0, 1)
     return Dataset(
+        observed=states,
         states=states,
         weights=torch.full_like(states[:, 0], 1 / len(states)),
         times=gap * torch.arange(length).double().repeat(records),
@@ -109,7 +112,7 @@ def spiral_dataset(records=100, length=33, gap=0.4, sensor_noise=0.0):
 def model_of(sde, pool=None, covariance=None, **about):
     """A verified model, whose pool is standard normal unless one is given."""
     provenance = Provenance(
-        channels=sde.layout.names[: sde.channels],
+        channels=sde.layout.columns[: sde.sensor.channels],
         embedding=None,
         samples=1000,
         spacing=0.5,
@@ -119,7 +122,7 @@ def model_of(sde, pool=None, covariance=None, **about):
         period=None,
         notes=(),
     )
-    pool = normal(4096, len(sde.centre)) if pool is None else pool
+    pool = normal(4096, sde.layout.dimension) if pool is None else pool
     return Model(sde, pool, replace(provenance, **about), covariance)
 
 

@@ -28,12 +28,8 @@ FITS = {
 
 def brief_recipe():
     """Every stage of the default recipe, for one round on a coarse mesh."""
-    recipe = Recipe.of("default").with_density(cells=[20, 8, 6])
-    scouting, finishing = (
-        tuple(replace(stage, rounds=1) for stage in part)
-        for part in (recipe.scouting, recipe.finishing)
-    )
-    return replace(recipe, scouting=scouting, finishing=finishing, starts=1)
+    recipe = Recipe.of("default").configured(cells=[20, 8, 6])
+    return replace(recipe.with_stages(lambda stage: replace(stage, rounds=1)), starts=1)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 # A stage leaves out the objectives that the data cannot serve, such as a mesh in four dimensions.
 starts: 8
 scouting:
-  - name: coarse
+  - name: coarse_density
     clock: false
     cold: true
     rounds: 20
@@ -12,7 +12,7 @@ scouting:
       prior: {}
       density: &density
         {cells: [64, 28, 14], trust: 1000, smoothing: 1.0, scheme: central, teleport: 1.0e-4}
-  - name: fine
+  - name: fine_density
     clock: false
     rounds: 12
     tolerance: 0.3
@@ -20,8 +20,8 @@ scouting:
       prior: {}
       density: &fine {<<: *density, cells: [128, 40, 18], trust: 300}
       stationarity: &stationarity {budget: 10000, features: [40, 240, 300], slack: 0.03}
-  - &sharpen
-    name: sharpen
+  - &moments
+    name: stationarity_of_samples
     adapt_prior: true
     clock: false
     rounds: 15
@@ -30,7 +30,7 @@ scouting:
       prior: {}
       density: &faint {<<: *fine, trust: 20}
       stationarity: &sharp {<<: *stationarity, slack: 0.003}
-  - name: follow
+  - name: short_transitions
     clock: true
     adapt_prior: true
     rounds: 12
@@ -43,14 +43,14 @@ scouting:
       transitions: {lead: 0.7, budget: 8000}
 finishing:
   - &complete
-    <<: *sharpen
-    name: complete
+    <<: *moments
+    name: all_samples
     objectives:
       prior: {}
       density: *faint
       stationarity: {<<: *sharp, budget: 100000}
-  - {<<: *complete, name: prune, test_form: true, prune: true}
-  - name: track
+  - {<<: *complete, name: terms, test_form: true, prune: true}
+  - name: more_transitions
     clock: true
     adapt_prior: true
     rounds: 12
@@ -61,8 +61,8 @@ finishing:
       density: &held {<<: *fine, trust: 100, delay_trust: 3000}
       draws: &draws {<<: *sharp, budget: 30000}
       transitions: {lead: 0.7, delay_lead: 3, budget: 30000}
-  - &settle
-    name: settle
+  - &debiased
+    name: debiased_transitions
     clock: true
     adapt_prior: true
     doubt_sensor: true
@@ -75,4 +75,15 @@ finishing:
       density: *held
       draws: *draws
       transitions: {lead: 0.7, delay_lead: 8, delay_spread: 0.4, budget: 100000, debias: true}
-  - {<<: *settle, name: prune, test_form: true, prune: true, doubt_sensor: false, rounds: 3}
+  - {<<: *debiased, name: terms, test_form: true, prune: true, doubt_sensor: false, rounds: 3}
+reversible:
+  - &gradient
+    name: gradient_flow
+    clock: false
+    rounds: 12
+    tolerance: 0.5
+    hold: [diffusion, sensor, log_rate]
+    objectives:
+      prior: {gauge: 0}
+      reversibility: {budget: 20000}
+  - {<<: *gradient, name: terms, prune: true}

@@ -19,7 +19,7 @@ from experiments.benchmarks.workloads import COMMAND, python
 from experiments.lab import QUICK
 from experiments.output import print_table
 from invmeas import cli
-from invmeas.training import StageModule
+from invmeas.training import SDEModule
 from invmeas.training.optimizers import GaussNewton
 
 LOADING = """
@@ -54,7 +54,7 @@ def clocked(*methods: tuple[type, str]) -> Iterator[list[float]]:
 
 def framework_share(folder: str, quick: bool) -> float:
     """Of the default command's fit, the time in trainers and callbacks that is not in its steps."""
-    hooks = [(StageModule, f"on_train_batch_{edge}") for edge in ("start", "end")]
+    hooks = [(SDEModule, f"on_train_batch_{edge}") for edge in ("start", "end")]
     with (
         clocked((Trainer, "__init__"), (Trainer, "fit")) as trainers,
         clocked((GaussNewton, "step"), *hooks) as work,

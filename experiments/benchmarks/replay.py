@@ -19,7 +19,7 @@ from experiments.benchmarks.solver_peers import Pardiso
 from experiments.benchmarks.steps import step_seconds
 from experiments.output import print_table
 from invmeas.data import Observations, prepare
-from invmeas.dynamics import integrate
+from invmeas.dynamics import Integrator
 from invmeas.dynamics.systems import lorenz63
 from invmeas.fokker_planck import Mesh, SteadyState
 
@@ -109,7 +109,9 @@ def observed(dimension: int) -> Observations:
     if dimension == 2:
         return prepare(workloads.recording(workloads.ROWS[0])[0].reshape(-1, 2))
     starts = torch.rand(30, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    paths = integrate(lorenz63, starts, torch.linspace(0, 30, 151, dtype=torch.float64), 0.01)
+    paths = Integrator(lorenz63).paths(
+        starts, torch.linspace(0, 30, 151, dtype=torch.float64), 0.01
+    )
     return prepare(paths[50:].flatten(0, 1).numpy())
 
 

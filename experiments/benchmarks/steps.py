@@ -5,7 +5,6 @@ A step is a whole Gauss-Newton iteration, or for any other optimizer one evaluat
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import Callback
@@ -13,8 +12,6 @@ from lightning.pytorch import Callback
 import invmeas
 from experiments.benchmarks import workloads
 from experiments.output import print_table
-from invmeas.data import Observations, prepare
-from invmeas.training import Fitting, Settings
 
 SIDES = (28, 90)
 ROUNDS = 2
@@ -37,8 +34,8 @@ class Stopwatch(Callback):
         self.start = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        if "density" in module.objectives:
-            steps = 1 if module.optimizer_name == "gauss_newton" else len(module.losses)
+        if "density" in (descent := module.descent).terms:
+            steps = 1 if descent.optimizer.name == "gauss_newton" else len(descent.losses)
             self.steps.append((time.perf_counter() - self.start) / steps)
         if len(self.steps) == self.rounds:
             raise StopFit
@@ -48,19 +45,19 @@ class StopFit(Exception):
     pass
 
 
-def step_seconds(data: Observations, side: int, rounds: int, choice: dict[str, Any]) -> float:
+def step_seconds(data: Any, side: int, rounds: int, choice: dict[str, Any]) -> float:
     density = {"cells": [side] * 3, "trust": 300, "smoothing": 1.0}
     objectives = {"prior": {}, "density": density | {"scheme": "central", "teleport": 1e-4}}
     stage = {"name": "timed", "rounds": rounds, "tolerance": 0, "objectives": objectives}
-    settings = replace(Settings(recipe={"scouting": [stage]}, optimizer="adam"), **choice)
+    options = {"recipe": {"scouting": [stage]}, "optimizer": "adam"} | choice
     stopwatch = Stopwatch(rounds)
     with suppress(StopFit):
-        Fitting(data, settings, [stopwatch]).run()
+        invmeas.fit(data, callbacks=[stopwatch], **options)
     return stopwatch.steps[-1]
 
 
 def main(quick: bool) -> None:
-    data = prepare(workloads.recording(workloads.ROWS[0])[0].reshape(-1, 2))
+    data = workloads.recording(workloads.ROWS[0])[0].reshape(-1, 2)
     sides, rounds = ((10,), 1) if quick else (SIDES, ROUNDS)
     rows = (
         [name, *(f"{1e3 * step_seconds(data, side, rounds, choice):.1f}" for side in sides)]

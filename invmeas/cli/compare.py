@@ -9,7 +9,8 @@ from omegaconf import DictConfig
 from invmeas.cli.failures import ERROR_FILE
 from invmeas.cli.folders import SUMMARIES
 from invmeas.errors import InputError
-from invmeas.model import Ensemble, checkpoint, load
+from invmeas.fitted import Ensemble, load
+from invmeas.model import checkpoint
 from invmeas.report.page import cell_text
 from invmeas.report.sweep import Job, overview, sweep_page
 from invmeas.report.tables import write_csv

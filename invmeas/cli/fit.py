@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from lightning.pytorch import Callback
 from omegaconf import DictConfig
 
 from invmeas.cli.compare import update_sweep_of
@@ -16,38 +17,46 @@ from invmeas.cli.options import Options
 from invmeas.cli.resuming import Run
 from invmeas.cli.sources import open_source
 from invmeas.cli.stopping import StopOnSignal
-from invmeas.data import Observations
 from invmeas.errors import InputError
-from invmeas.model import Fitted, checkpoint
-from invmeas.model.skill import Skill, forecast_skill
+from invmeas.fitted import Fitted
+from invmeas.model import checkpoint
 from invmeas.report.fit import Findings, fit_page, fit_pictures
-from invmeas.training import Fitting, observe
+from invmeas.training import SDEDataModule, SDEModule
 from invmeas.training.board import Board
 from invmeas.training.checkpoints import Checkpoints
+from invmeas.training.holdout import require_times, score_holdout
 from invmeas.training.progress import Progress
+from invmeas.training.trainer import train
 
 
 def run(config: DictConfig, folder: Path) -> float:
     """Write the checkpoint, `metrics.json` and `report.html`, and return the verdict's `excess`."""
     options = Options.of(config)
     job = Run.resumed(options, folder) if options.resume else Run(options, folder)
-    options, settings = job.options, job.options.settings()
+    options, module = job.options, job.options.module()
+    module.journal, module.fingerprint, settings = job.journal, job.fingerprint, module.settings
     source = open_source(options.data)
+    data = SDEDataModule(
+        source.recording,
+        holdout=options.holdout,
+        dimension=options.dimension,
+        lag=options.lag,
+        clean=options.clean,
+    )
     try:
-        whole = observe(
-            source.recording, dimension=options.dimension, lag=options.lag, init=settings.init
-        )
+        require_times(data, settings)
     except InputError as error:
         raise InputError(f"{source.title}: {error}") from None
-    job.check_data(whole)
-    fitting = Fitting(_without_holdout(whole, options.holdout), settings, journal=job.journal)
+    job.fingerprint = job.fingerprint or data.fingerprint()
 
-    with _watched(fitting, job) as board:
+    with _watched(job) as board:
         start = time.perf_counter()
-        model = _fit(fitting, job)
+        model = _fit(
+            module, data, job, [Progress(options.trainer["progress"]), *filter(None, [board])]
+        )
         seconds = time.perf_counter() - start
-        skill = _skill(model, whole, options.holdout)
-        findings = Findings(model, source, fitting.observations, job.journal.entries, skill)
+        skill = score_holdout(model, data.whole, options.holdout) if options.holdout else None
+        findings = Findings(model, source, data.fitted, job.journal.entries, skill)
         metrics = fit_metrics(findings, options, settings) | {"fit_seconds": seconds}
         pictures = fit_pictures(findings)
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2))
@@ -69,46 +78,28 @@ def run(config: DictConfig, folder: Path) -> float:
     return metrics["excess"]
 
 
-def _without_holdout(whole: Observations, holdout: float | None) -> Observations:
-    if not holdout:
-        return whole
-    if whole.spacing is None:
-        raise InputError("holdout scores forecasts, which need times: give data.time, or holdout=0")
-    return whole.split(holdout)[0]
-
-
 @contextmanager
-def _watched(fitting: Fitting, job: Run) -> Iterator[Board | None]:
-    """Give the fit its progress bar and its TensorBoard, as the `trainer` group asks."""
-    trainer = job.options.trainer
-    fitting.callbacks = [Progress(trainer["progress"])]
-    if not trainer["tensorboard"]:
+def _watched(job: Run) -> Iterator[Board | None]:
+    """The fit's TensorBoard, if the `trainer` group asks for one."""
+    if not job.options.trainer["tensorboard"]:
         yield None
         return
     rounds = sum(entry["rounds"] for entry in job.journal.entries)  # done before an interruption
-    with closing(Board(job.folder, fitting.snapshot, rounds)) as board:
-        fitting.callbacks = [*fitting.callbacks, board]
+    with closing(Board(job.folder, rounds)) as board:
         yield board
 
 
-def _fit(fitting: Fitting, job: Run) -> Fitted:
+def _fit(module: SDEModule, data: SDEDataModule, job: Run, callbacks: list[Callback]) -> Fitted:
     """Run the fit, and leave a checkpoint that can resume it however it ends."""
-    checkpoints = Checkpoints(lambda module: job.save(fitting.snapshot(module)))
-    stopping = StopOnSignal()
-    fitting.callbacks = [checkpoints, *fitting.callbacks, stopping]
+    stopping, accelerator = StopOnSignal(), job.options.trainer["accelerator"] or "cpu"
+    callbacks = [Checkpoints(lambda: job.save(module.model())), *callbacks, stopping]
     try:
         with stopping.deferred():
-            model = fitting.run()
+            train(module, data, accelerator=accelerator, callbacks=callbacks)
     except Interrupted as stop:
-        checkpoints.save_now()
+        if job.owns_folder:
+            job.save(module.model())
         advice = f"; finish the fit with: invmeas fit {shlex.quote(f'resume={job.folder}')}"
         raise Interrupted(stop.number, advice if job.owns_folder else "") from None
-    job.save(model)
-    return model
-
-
-def _skill(model: Fitted, whole: Observations, holdout: float | None) -> Skill | None:
-    if not holdout or "time_scale" in model.undetermined:
-        return None
-    values, times = [r.values for r in whole.series], [r.times for r in whole.series]
-    return forecast_skill(model, values, times, holdout=holdout)
+    job.save(module.model())
+    return module.model()

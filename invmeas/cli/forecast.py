@@ -13,7 +13,8 @@ from invmeas.cli.sources import READING, absolute_paths, open_source, without_nu
 from invmeas.data import Recording, Series, as_records
 from invmeas.data.series import Array, sampling
 from invmeas.errors import InputError
-from invmeas.model import DOUBTS, Fitted, Forecast, checkpoint, load
+from invmeas.fitted import Fitted, load
+from invmeas.model import DOUBTS, Forecast, checkpoint
 from invmeas.report.canvas import render
 from invmeas.report.tables import write_csv
 from invmeas.report.traces import fan_chart

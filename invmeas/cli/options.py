@@ -12,8 +12,8 @@ from torch import nn
 from invmeas.cli.sources import absolute_paths, example_keys, without_nulls
 from invmeas.dynamics import VELOCITIES
 from invmeas.errors import InputError
-from invmeas.model import load
-from invmeas.training import Settings
+from invmeas.fitted import load
+from invmeas.training import SDEModule
 
 
 @dataclass
@@ -30,13 +30,14 @@ class Options:
     sensor_noise: Any
     known: dict[Any, str] | None
     dimension: int | None
-    lag: float | None
+    lag: Any
     period: float | None
     mesh: str | None
     members: int | None
     bootstrap: bool | None
     seed: int | None
     holdout: float | None
+    clean: Any
     init: str | None
     resume: str | None
     recipe_name: str = "${hydra:runtime.choices.recipe}"
@@ -64,17 +65,16 @@ class Options:
         values["recipe"] = values.pop("recipe_name")
         return {key.removesuffix(".name"): value for key, value in (nested | values).items()}
 
-    def settings(self) -> Settings:
+    def module(self) -> SDEModule:
         choices = {
             "velocity": _velocity(without_nulls(self.velocity)),
             "loss": self.loss["name"],
             "optimizer": self.optimizer["name"],
-            "accelerator": self.trainer["accelerator"],
             "init": self.init and load(self.init),
         }
         same_name = ("recipe", "diffusion", "sensor_noise", "known", "period", "mesh", "members")
         values = {name: getattr(self, name) for name in (*same_name, "bootstrap", "seed")}
-        return Settings(**without_nulls(choices | values))
+        return SDEModule(**without_nulls(choices | values))
 
 
 def overridden_keys() -> list[str]:

@@ -1,17 +1,14 @@
 """What a run's checkpoint holds beside its model, and how an interrupted run starts again."""
 
-import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from invmeas.cli.folders import refuse_taken
 from invmeas.cli.options import Options, overridden_keys
-from invmeas.data import Observations
 from invmeas.errors import InputError
-from invmeas.model import Fitted, checkpoint
+from invmeas.fitted import Fitted
+from invmeas.model import checkpoint
 from invmeas.training import Journal
 
 
@@ -34,6 +31,8 @@ class Run:
         contents = checkpoint.read(file)
         if "journal" not in contents:
             raise InputError(f"{file} is a finished fit; init= starts a new one from it")
+        if contents["journal"] is None:
+            raise InputError(f"{file} was left unfinished by an earlier version: go on with init=")
         try:
             options, fingerprint = Options(**contents["options"]), contents["fingerprint"]
         except (KeyError, TypeError) as error:
@@ -51,18 +50,6 @@ class Run:
                 )
         in_place = file.parent.resolve() == folder.resolve() and file.name == checkpoint.NAME
         return Run(options, folder, Journal(contents["journal"]), fingerprint, in_place)
-
-    def check_data(self, observations: Observations) -> None:
-        """Remember the data, or make sure that they are those of the interrupted fit."""
-        digest = hashlib.sha256()
-        for array in (observations.states, observations.times, observations.record):
-            digest.update(np.ascontiguousarray(array).data)
-        if self.fingerprint not in (None, digest.hexdigest()):
-            raise InputError(
-                "the data have changed since the fit was interrupted: restore them, or start a "
-                "new fit with init="
-            )
-        self.fingerprint = digest.hexdigest()
 
     def save(self, model: Fitted, finished: bool = False) -> None:
         if not self.owns_folder:  # another run may have come since this one started

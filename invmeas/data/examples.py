@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from invmeas.data.inputs import default_names
-from invmeas.dynamics import Field, advance, normal_like, systems
+from invmeas.dynamics import Field, Integrator, normal_like, systems
 from invmeas.errors import InputError
 from invmeas.io.recording import Recording
 
@@ -152,15 +152,10 @@ class _System:
         chance = torch.rand(records, length, generator=generator, dtype=torch.float64)
         gaps = sampling.spacing * (1 + sampling.jitter * (2 * chance - 1))
         gaps[:, 0] = self.settling * (1 + 2 * chance[:, 0])  # which spreads the paths' phases
+        integrator = Integrator(self.field, lambda x: strength * normal_like(x, generator))
         states = []
         for gap in gaps.T:
-            state = advance(
-                self.field,
-                state,
-                gap[:, None],
-                self.step,
-                lambda x: strength * normal_like(x, generator),
-            )
+            state = integrator.advance(state, gap[:, None], self.step)
             states.append(state)
         if not state.isfinite().all():
             raise InputError(f"the system blows up under data.forcing={sampling.forcing}: lower it")

@@ -1,7 +1,6 @@
 """What every parameterization of the velocity provides."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -9,24 +8,17 @@ from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
 from invmeas.dynamics.integrate import Field
+from invmeas.dynamics.space import Layout
 
-
-@dataclass(frozen=True)
-class Layout:
-    """The state space that a velocity is built for, in plain values."""
-
-    names: tuple[str, ...]
-    learned: tuple[int, ...]  # the components that the velocity supplies
-    bounds: tuple[tuple[float, float], ...]  # the meshes' box, in standardised coordinates
-    shape: tuple[int, ...]  # cells along each axis of the finest mesh; empty without a mesh
-
-    @property
-    def dimension(self) -> int:
-        return len(self.names)
+NETWORK = 10  # parameters a coordinate, beyond which a module is taken for a network and no law
+WEAK_PRIOR = 0.1  # the precision of each of its weights
 
 
 class Velocity(nn.Module):
-    """A map from points (n, d) to the learned components of the velocity (n, o).
+    """A map from n points to the learned components of the velocity (n, o).
+
+    A standardised velocity reads `StateSpace.features`. Any other reads the state and then the
+    drivers, in the user's units.
 
     A subclass needs `build`, `forward` and `options`. `bind` and the derivatives work for any of
     them, and are overridden only for speed. They answer in the precision of their points.
@@ -35,13 +27,25 @@ class Velocity(nn.Module):
     #: Works on standardised coordinates at unit speed, rather than in the user's units.
     standardised: ClassVar[bool] = True
     #: Can take any shape, so that a density alone leaves its currents open.
-    flexible: ClassVar[bool] = False
+    flexible: bool = False
+    #: Its first parameters are a guess at the law, and so a start for the fit.
+    guessed: bool = False
+    #: Is a sum of terms, which the data may call for or not.
+    has_terms: ClassVar[bool] = False
+    #: Is affine in the state, so that the Kalman filter is exact about any path.
+    affine: bool = False
     #: Has few enough parameters for dense matrices of them, as Gauss-Newton needs.
     dense: ClassVar[bool] = True
     #: A rough cost of one evaluation, in nanoseconds. Budgets divide by it.
     work: int = 20
     #: The distance below which its slopes mean nothing.
     grain: float = 0.0
+    #: The names of the state's coordinates, if it is the velocity that sets them.
+    coordinates: tuple[str, ...] | None = None
+    #: Whether `observe` gives the observed columns.
+    observing: bool = False
+    #: The axes along which `diffusion` gives D.
+    diffusing: tuple[int, ...] = ()
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         """Create the parameters."""
@@ -54,13 +58,21 @@ class Velocity(nn.Module):
         """A few words for summaries."""
         return f"A velocity of the kind {type(self).__name__}"
 
+    def observe(self, points: Tensor) -> Tensor:
+        """The observed columns (n, m) in the user's units, if it is `observing`."""
+        raise NotImplementedError
+
+    def diffusion(self, points: Tensor) -> Tensor:
+        """The diagonal of D (n, d) in the user's units, and zero off the axes of `diffusing`."""
+        raise NotImplementedError
+
     def bind(self, dtype: torch.dtype) -> Field:
         """`forward` at the present parameters, for many calls on points of `dtype`."""
         return lambda points: self(points.double()).to(dtype)
 
     def jacobian(self, points: Tensor) -> Tensor:
-        """dv/dx, (n, o, d)."""
-        return central_differences(self, points)
+        """The slopes along what it reads, (n, o, features)."""
+        return central_differences(self, points, points.shape[1])
 
     def pullback(self, points: Tensor, cotangents: Tensor) -> Tensor:
         """sum_s cotangents[n, k, s] . dv/dtheta(points[n, s]), as (n, k, parameters).
@@ -91,25 +103,43 @@ class Velocity(nn.Module):
         """The prior's negative logarithm."""
         return self.precision() @ flatten(self).square() / 2
 
+    def adapt_prior(self, variances: Tensor) -> None:
+        """Move the prior towards the largest evidence, given the parameters' variances."""
+
 
 class Custom(Velocity):
-    """A user's own module, which works in the user's units."""
+    """A user's own module, which works in the user's units.
+
+    One with a few parameters is a law, which they guess. One with many is a network, and gets a
+    prior about its first weights.
+    """
 
     standardised = False
+    origin: Tensor
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = copy.deepcopy(module).double().eval()
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
-        self.learned = list(layout.learned)
+        self.learned, self.dimension = list(layout.learned), layout.dimension
+        self.register_buffer("origin", flatten(self).detach(), persistent=False)
+        self.flexible = len(self.origin) > NETWORK * layout.dimension
+        self.guessed = not self.flexible
 
     def describe(self) -> str:
         return f"The module {type(self.module).__name__}"
 
     def forward(self, points: Tensor) -> Tensor:
         velocity = self.module(points)
-        return velocity[:, self.learned] if velocity.shape == points.shape else velocity
+        whole = velocity.shape == (len(points), self.dimension)
+        return velocity[:, self.learned] if whole else velocity
+
+    def precision(self) -> Tensor:
+        return torch.full_like(self.origin, WEAK_PRIOR * self.flexible)
+
+    def penalty(self) -> Tensor:
+        return self.precision() @ (flatten(self) - self.origin).square() / 2
 
 
 def flatten(module: nn.Module) -> Tensor:
@@ -118,8 +148,12 @@ def flatten(module: nn.Module) -> Tensor:
     return torch.cat(parts) if parts else torch.zeros(0, dtype=torch.float64)
 
 
-def central_differences(function: Field, points: Tensor, step: float | Tensor = 1e-4) -> Tensor:
-    """The Jacobian (n, o, d) of a function of points (n, d), taken in double precision."""
-    shifts = step * torch.eye(points.shape[1], dtype=torch.float64, device=points.device)
-    columns = [(function(points + s) - function(points - s)) / (2 * s.sum()) for s in shifts]
-    return torch.stack(columns, -1).to(points)
+def central_differences(
+    function: Field, points: Tensor, axes: int, step: float | Tensor = 1e-4
+) -> Tensor:
+    """The Jacobian (n, o, axes) of a function of points, taken in double precision."""
+    identity = torch.eye(axes, points.shape[1], dtype=torch.float64, device=points.device)
+    shifts = (step * identity)[:, None]
+    values = function((points + torch.stack([shifts, -shifts])).flatten(0, 2))
+    ahead, behind = values.unflatten(0, (2, axes, len(points)))
+    return ((ahead - behind) / (2 * shifts.sum(2, keepdim=True))).permute(1, 2, 0).to(points)

@@ -1,4 +1,4 @@
-"""The velocities by name. Configs use these names, and a checkpoint can build nothing else."""
+"""The velocities by name. A checkpoint can build nothing else."""
 
 from invmeas.dynamics.base import Velocity
 from invmeas.dynamics.equations import Equations
@@ -12,3 +12,8 @@ VELOCITIES: dict[str, type[Velocity]] = {
     "piecewise": PiecewiseConstant,
     "equations": Equations,
 }
+
+
+def kind_of(velocity: Velocity) -> str | None:
+    """Its name in the catalogue, or None for one of the user's own."""
+    return {kind: name for name, kind in VELOCITIES.items()}.get(type(velocity))

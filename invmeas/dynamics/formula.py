@@ -37,13 +37,19 @@ def coordinate_names(columns: Sequence[str]) -> dict[str, int]:
 
 
 class Formulas:
-    """Several formulas in the same coordinates and named parameters."""
+    """Several formulas in the same coordinates, drivers and named parameters."""
 
     def __init__(
-        self, texts: Sequence[str], columns: Sequence[str], parameters: Collection[str] = ()
+        self,
+        texts: Sequence[str],
+        columns: Sequence[str],
+        drivers: Sequence[str] = (),
+        parameters: Collection[str] = (),
     ) -> None:
-        self.arguments = list(texts), list(columns), list(parameters)
-        self.axes = coordinate_names(columns)
+        self.arguments = list(texts), list(columns), list(drivers), list(parameters)
+        inputs = {name: axis for axis, name in enumerate(drivers, len(columns))}
+        aliases = coordinate_names(columns)
+        self.axes = aliases | {f"u{k}": axis for k, axis in enumerate(inputs.values())} | inputs
         if clashes := sorted(self.axes.keys() & parameters):
             raise InputError(f"{clashes[0]!r} names both a coordinate and a parameter")
         self.evaluators = [parse(text, [*self.axes, *parameters]) for text in texts]
@@ -53,7 +59,7 @@ class Formulas:
         return Formulas, self.arguments
 
     def __call__(self, points: Tensor, parameters: Values | None = None) -> Tensor:
-        """The formulas at points (n, d), as (n, len(texts))."""
+        """The formulas at points (n, d + k), as (n, len(texts))."""
         columns = points.unbind(1)
         values = {name: columns[axis] for name, axis in self.axes.items()} | dict(parameters or {})
         results = [evaluate(values).to(points).expand(len(points)) for evaluate in self.evaluators]

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from invmeas.arrays import whole_number
-from invmeas.dynamics.base import Layout, Velocity, flatten
+from invmeas.dynamics.base import Velocity, flatten
 from invmeas.dynamics.integrate import Field
+from invmeas.dynamics.space import Layout
+from invmeas.memory import require
 
 WEAKEST, STRONGEST = 0.1, 100.0
+BYTES_PER_WEIGHT = 600  # with its gradient, its copies and the history of L-BFGS
 
 
 class MLP(Velocity):
@@ -37,11 +40,15 @@ class MLP(Velocity):
             draws = torch.randn(shape, generator=generator, dtype=torch.float64)
             return nn.Parameter(spread * draws)
 
-        inputs, outputs = layout.dimension, len(layout.learned)
+        inputs, outputs = layout.features, len(layout.learned)
         self.depth = self.depth or (1 if outputs < 3 else 2)
         self.width = self.width or (min(16 * inputs, 48) if outputs < 3 else 24)
         self.work = self.width * self.depth**2
         sizes = list(pairwise([inputs, *[self.width] * self.depth, outputs]))
+        count = sum((columns + 1) * rows for columns, rows in sizes)
+        require(
+            BYTES_PER_WEIGHT, count, f"weights of a network of {self.depth} x {self.width:,} units"
+        )
         spreads = [1.5 * size**-0.5 for size, _ in sizes[:-1]] + [0.01]
         self.linear = normal(outputs, inputs, spread=0.0)
         self.weights = nn.ParameterList(
@@ -130,4 +137,4 @@ class _Network:
     def output(self, points: Tensor) -> Tensor:
         """(n, o), stored by columns, as a product is quicker with few rows than few columns."""
         last = torch.addmm(self.biases[-1][:, None], self.weights[-1], self.units(points)[-1].T)
-        return last.addmm_(self.linear, points.T).T
+        return last.addmm(self.linear, points.T).T

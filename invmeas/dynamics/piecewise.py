@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from invmeas.dynamics.base import Layout, Velocity, central_differences, flatten
+from invmeas.dynamics.base import Velocity, central_differences, flatten
 from invmeas.dynamics.integrate import Field
+from invmeas.dynamics.space import Layout
 from invmeas.errors import InputError
 
 
@@ -42,7 +43,7 @@ class PiecewiseConstant(Velocity):
                 f"these states have {layout.dimension}: set dimension=3 or less, or choose a "
                 "polynomial or an MLP"
             )
-        low, high = torch.tensor(layout.bounds, dtype=torch.float64).T
+        low, high = torch.tensor(layout.box, dtype=torch.float64).T
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("widths", (high - low) / torch.tensor(layout.shape), persistent=False)
         self.learned, self.grain = layout.learned, 2 * float(self.widths.norm())
@@ -74,7 +75,7 @@ class PiecewiseConstant(Velocity):
 
     def jacobian(self, points: Tensor) -> Tensor:
         """The slope across neighbouring faces, since the slope within a piece is zero."""
-        return central_differences(self.bind(torch.float64), points, self.widths)
+        return central_differences(self.bind(torch.float64), points, len(self.widths), self.widths)
 
     def precision(self) -> Tensor:
         return torch.ones_like(flatten(self))

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from invmeas.arrays import whole_number
-from invmeas.dynamics.base import Layout, Velocity
+from invmeas.dynamics.base import Velocity
 from invmeas.dynamics.integrate import Field
+from invmeas.dynamics.space import Layout
 from invmeas.errors import InputError
 
 MOST_TERMS = 2000
@@ -53,6 +54,7 @@ class Monomials(nn.Module):
 class Polynomial(Velocity):
     """Each component is a polynomial of the given total degree in the coordinates."""
 
+    has_terms = True
     kept: Tensor  # (terms, o): zero for the terms that pruning has dropped
 
     def __init__(self, degree: int = 3) -> None:
@@ -66,7 +68,8 @@ class Polynomial(Velocity):
         return f"A polynomial of degree {self.degree}"
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
-        self.monomials = Monomials(layout.dimension, self.degree)
+        self.monomials = Monomials(layout.features, self.degree)
+        self.affine = self.degree == 1 and not layout.angles
         self.work = len(self.monomials.powers)
         shape = len(self.monomials.powers), len(layout.learned)
         self.weights = nn.Parameter(torch.zeros(shape, dtype=torch.float64))

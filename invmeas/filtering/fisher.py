@@ -3,73 +3,71 @@
 import torch
 from torch import Tensor
 
-from invmeas.dynamics import SDE, flatten
+from invmeas.dynamics import DRIFT, SDE
+from invmeas.dynamics.sde import slopes_of
 from invmeas.filtering.flow import Flow
-from invmeas.filtering.kalman import Filtered, Windows, kalman
-from invmeas.objectives.objective import gram
+from invmeas.filtering.kalman import Filtered, Linearised, kalman
+from invmeas.filtering.windows import Windows
+from invmeas.linalg import gram
 
 BLOCK = 2**21  # entries of the Jacobian at a time, which stay in cache
 
 
 def information(
-    sde: SDE,
-    windows: Windows,
-    flow: Flow,
-    tails: float,
-    rows: int,
-    generator: torch.Generator,
+    sde: SDE, windows: Windows, flow: Flow, tails: float, rows: int, generator: torch.Generator
 ) -> Tensor:
     """J^T J, for the slopes J of the whitened predictions and of their whitened covariances.
 
     If the predictions give more than about `rows` rows, random mixtures of them stand in. How the
     drift shapes the covariances is left out.
     """
-    ends, size = flow.ends(sde), sde.drift_size
-    filtered = kalman(sde, windows, flow, ends)
+    ends, blocks = flow.ends(sde), sde.blocks
+    models = sde.nudged(lambda: Linearised.of(sde, windows, flow, ends))
+    runs = kalman(Linearised.joined(models))
+    filtered = Filtered(*(part[:, : len(windows)] for part in vars(runs).values()))
     whiten = _whitening(windows, filtered, tails)
 
-    def moments() -> Tensor:
-        filtered = kalman(sde, windows, flow, ends)
-        spread = filtered.covariances @ whiten.mT / 2**0.5
-        return whiten @ torch.cat([-filtered.innovations[..., None], spread], -1)
+    def whitened_slopes(values: Tensor) -> Tensor:
+        """(L + 1, W, m, any, noises)."""
+        slopes = slopes_of(values.unflatten(1, (len(models), -1)).transpose(0, 1))
+        return (whiten @ slopes.flatten(3)).view_as(slopes)
 
-    by_noise = sde.noise_slopes(moments)
-    matrix = torch.zeros_like(flatten(sde)).diag()
-    noises = torch.tensor([0, *range(size, len(matrix))], device=matrix.device)
-    matrix[noises[:, None], noises] = gram(by_noise[..., 1:, :].flatten(0, 3))
+    by_spread = whiten[:, :, None] @ whitened_slopes(runs.spreads)
+    matrix = blocks.embed(gram(by_spread.flatten(0, 3)) / 2, *sde.noise_blocks)
+    by_noise = -whitened_slopes(runs.innovations)[..., 0, :].transpose(0, 1).flatten(1, 2).float()
 
-    by_ends = (whiten @ _influence(filtered, flow)).flatten(1, 2).float()
-    by_noise = by_noise[..., 0, :].flatten(1, 2).float()
-    length, kept = by_ends.shape[1], -(-rows // len(windows))
-    if 1.2 * kept < length:
-        signs = torch.randn(len(windows), kept, length, generator=generator).sign()
-        mixture = signs.to(by_ends) / kept**0.5
-        by_ends, by_noise = mixture @ by_ends, mixture @ by_noise
-    count = max(1, BLOCK // (length * size))
-    jacobian = [
-        sde.join(by_ends[part] @ flow[part].sensitivities(sde).flatten(1, 2), by_noise[part])
-        for part in (slice(first, first + count) for first in range(0, len(windows), count))
-    ]
-    return matrix + gram(torch.cat(jacobian).flatten(0, 1))
+    model = models[0]
+    carried = (model.transitions[1:] @ filtered.remainders(model)[:-1]).float()
+    identity = torch.eye(flow.anchors.shape[2]).to(whiten).expand_as(model.transitions)
+    reading = (whiten @ model.read(identity)).float()
+    length, kept = by_noise.shape[1], -(-rows // len(windows))
+    count, jacobian = max(1, BLOCK // (flow.anchors[0].numel() * blocks.size(*DRIFT))), []
+    for some in (slice(first, first + count) for first in range(0, len(windows), count)):
+        by_drift = _prediction_slopes(flow[some].sensitivities(sde), carried[:, some])
+        by_drift = (reading[1:, some].transpose(0, 1) @ by_drift).flatten(1, 2)
+        part = sde.join(by_drift, by_noise[some, length - by_drift.shape[1] :])
+        if 1.2 * kept < part.shape[1]:
+            shape = len(part), kept, part.shape[1]
+            signs = torch.randn(shape, generator=generator, dtype=torch.float32).sign()
+            part = signs.to(part) @ part / kept**0.5
+        jacobian.append(part.flatten(0, 1))
+    return matrix + gram(torch.cat(jacobian))
 
 
 def _whitening(windows: Windows, filtered: Filtered, tails: float) -> Tensor:
-    """Matrices (W, L, d, d) that make the innovations standard, and discount the outlying."""
-    trust = (tails + windows.observed.shape[2]) / (tails + filtered.distances)
-    scale = ((windows.gaps > 0) * trust.clamp(max=1)).sqrt()
-    root = torch.linalg.cholesky_ex(filtered.precisions).L.mT.nan_to_num(0, 0, 0)
-    return scale[..., None, None] * root
+    """Matrices (L + 1, W, m, m) that make the innovations standard, and discount the outlying."""
+    counts = windows.counts.T
+    weights = (counts > 0) * ((tails + counts) / (tails + filtered.distances)).clamp(max=1)
+    root = torch.linalg.cholesky_ex(filtered.precisions).L.mT
+    return (weights.sqrt()[..., None, None] * root).nan_to_num(0, 0, 0)
 
 
-def _influence(filtered: Filtered, flow: Flow) -> Tensor:
-    """How the ends of a window's paths (L d) move each of its predictions: (W, L, d, L d).
+def _prediction_slopes(by_path: Tensor, carried: Tensor) -> Tensor:
+    """Of each predicted state (W, L, d, parameters), from those of each gap's path alone.
 
-    A prediction lives on in the state's estimate, as far as the observation does not replace it.
+    A prediction lives on in the next, as far as the observation does not replace it.
     """
-    count, length, dimension = filtered.starts.shape
-    identity = torch.eye(length * dimension).to(filtered.starts)
-    influence, transfer = identity.view(length, dimension, -1).repeat(count, 1, 1, 1), flow.transfer
-    for gap in range(1, length):
-        last = influence[:, gap - 1]
-        influence[:, gap] += transfer[:, gap] @ (last - filtered.gains[:, gap - 1] @ last)
-    return influence
+    slopes = by_path.unbind(1)
+    for gap in range(1, len(slopes)):
+        slopes[gap].baddbmm_(carried[gap], slopes[gap - 1])
+    return by_path

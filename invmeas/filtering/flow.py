@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invmeas.dynamics import SDE, by_columns, flatten, march
+from invmeas.dynamics import SDE, Integrator, by_columns, flatten, with_inputs
+from invmeas.dynamics.integrate import inputs_within
+from invmeas.filtering.windows import Windows
 
 PATHS, POINTS = 2**12, 2**13  # at a time, which keeps the velocity's temporaries in cache
 LARGEST_GROWTH = 1e3  # of a nudge along a path
@@ -20,64 +22,69 @@ LARGEST_GROWTH = 1e3  # of a nudge along a path
 class Flow:
     """For W windows of L gaps each, paths of S steps that start at an anchor.
 
-    A carrier says how a nudge at a node moves the path's end. Each is stored times the root of its
-    node's share of the gap, so that the products of two add up to an integral.
+    A transition matrix says how a nudge at a node moves the path's end. Each is stored times the
+    root of its node's share of the gap, so that the products of two add up to an integral.
     """
 
-    nodes: Tensor  # (W, L, S + 1, d)
+    anchors: Tensor  # (W, L + 1, d)
+    nodes: Tensor  # (W, L, S + 1, d + k): the states, each followed by its drivers
+    drivers: Tensor  # (W, L, 2 S + 1, k), at every half step
     gaps: Tensor  # (W, L)
-    carriers: Tensor  # (W, L, d, S + 1, d): d end_i / d node_sj at [j, s, i]
+    matrices: Tensor  # (W, L, d, S + 1, d): d end_i / d node_sj at [j, s, i]
     root_shares: Tensor  # (S + 1,), by Simpson's rule
     parameters: Tensor  # at which the paths were run
 
     @staticmethod
     @torch.no_grad()
-    def run(sde: SDE, anchors: Tensor, gaps: Tensor, steps: int) -> "Flow":
-        """From `anchors` (W, L, d) across `gaps` (W, L), in an even number of `steps`."""
-        anchors, drift = anchors.float(), sde.bind(torch.float32)
-        dimension = anchors.shape[-1]
+    def run(sde: SDE, windows: Windows, anchors: Tensor, steps: int) -> "Flow":
+        """From `anchors` (W, L + 1, d) across the windows' gaps, in an even number of `steps`."""
+        anchors, integrator = anchors.float(), Integrator(sde.bind(torch.float32))
+        gaps, dimension, drivers = (
+            windows.gaps,
+            anchors.shape[-1],
+            _drivers(windows, steps, anchors),
+        )
         simpson = anchors.new_tensor([1, *[4, 2] * (steps // 2 - 1), 4, 1]) / (3 * steps)
-        nodes = anchors.new_empty(*gaps.shape, steps + 1, dimension)
-        carriers = anchors.new_empty(*gaps.shape, dimension, steps + 1, dimension)
-        for start, gap, at, carried in _batches(PATHS, anchors, gaps, nodes, carriers):
-            path = [start, *march(drift, by_columns(start), gap[:, None], steps)]
+        nodes = anchors.new_empty(*gaps.shape, steps + 1, dimension + drivers.shape[-1])
+        matrices = anchors.new_empty(*gaps.shape, dimension, steps + 1, dimension)
+        parts = _batches(PATHS, anchors[:, :-1], gaps, drivers, nodes, matrices)
+        for start, gap, driving, at, carried in parts:
+            path = [start, *_march(integrator, start, gap, driving)]
+            if driving.numel():
+                path = list(map(with_inputs, path, driving[:, ::2].unbind(1)))
             columns = torch.stack([node.T for node in path], 1)
             slopes = _slopes(sde, columns).mul_(gap.float() / steps)
             at.copy_(columns.permute(2, 1, 0))
-            weighted = _carriers(slopes).mul_(simpson.sqrt()[:, None, None])
+            weighted = _transition_matrices(slopes).mul_(simpson.sqrt()[:, None, None])
             carried.view(len(gap), -1).copy_(weighted.view(-1, len(gap)).T)
-        return Flow(nodes, gaps, carriers, simpson.sqrt(), flatten(sde))
+        return Flow(anchors.double(), nodes, drivers, gaps, matrices, simpson.sqrt(), flatten(sde))
 
-    def __getitem__(self, rows: slice) -> "Flow":
-        parts = self.nodes[rows], self.gaps[rows], self.carriers[rows]
-        return Flow(*parts, self.root_shares, self.parameters)
-
-    @property
-    def anchors(self) -> Tensor:
-        return self.nodes[:, :, 0].double()
+    def __getitem__(self, some: slice) -> "Flow":
+        parts = self.anchors, self.nodes, self.drivers, self.gaps, self.matrices
+        return Flow(*(part[some] for part in parts), self.root_shares, self.parameters)  # type: ignore[call-arg]
 
     @property
-    def transfer(self) -> Tensor:
+    def transitions(self) -> Tensor:
         """d end / d anchor, (W, L, d, d)."""
-        return self.carriers[:, :, :, 0].mT.double() / self.root_shares[0]
+        return self.matrices[:, :, :, 0].mT.double() / self.root_shares[0]
 
     def ends(self, sde: SDE) -> Tensor:
         """Where the anchors go under the present parameters, (W, L, d), differentiably."""
         return _Ends.apply(self, sde, *sde.parameters())
 
     def sensitivities(self, sde: SDE) -> Tensor:
-        """d ends / d parameters of the drift, (W, L, d, drift_size), in single precision."""
+        """d ends / d parameters of the drift, (W, L, d, m), in single precision."""
         pulled = [
-            sde.pullback(nodes, carriers.transpose(1, 3) * self._weights(gaps)[:, None])
-            for nodes, gaps, carriers in self._batches(POINTS // 4)
+            sde.pullback(nodes, matrices.transpose(1, 3) * self._weights(gaps)[:, None])
+            for nodes, gaps, matrices in self._batches(POINTS // 4)
         ]
         return torch.cat(pulled).unflatten(0, self.gaps.shape)
 
     def gradient(self, sde: SDE, pulls: Tensor) -> Tensor:
         """Of `pulls` (W, L, d) times the ends, by an adjoint integral along the paths."""
         total = torch.zeros_like(self.parameters)
-        for nodes, gaps, carriers, pull in self._batches(2 * POINTS, pulls.float()):
-            adjoint = (pull[:, None] @ carriers.flatten(1, 2).mT).view(carriers.shape[:3])
+        for nodes, gaps, matrices, pull in self._batches(2 * POINTS, pulls.float()):
+            adjoint = (pull[:, None] @ matrices.flatten(1, 2).mT).view(matrices.shape[:3])
             adjoint = (adjoint * self._weights(gaps).mT).transpose(0, 1).flatten(1).T
             with torch.enable_grad():
                 drift = sde.bind(torch.float32)(by_columns(nodes.flatten(0, 1)))
@@ -85,31 +92,31 @@ class Flow:
         return total
 
     def spreading(self, sde: SDE) -> Tensor:
-        """The covariance that the forcing builds up over each gap, (W, L, d, d).
+        """The covariance that the process noise builds up over each gap, (W, L, d, d).
 
-        It is the integral of 2 C D C^T along the path, for the carriers C.
+        It is the integral of 2 C D C^T along the path, for the transition matrices C.
         """
         covariances = []
-        for nodes, gaps, carriers in self._batches(8 * POINTS):
+        for nodes, gaps, matrices in self._batches(8 * POINTS):
             diffusion = (sde.diffusion_at(nodes.flatten(0, 1)) / sde.rate).float()
             if diffusion.ndim == 2:
-                forced = torch.bmm(diffusion.expand(len(gaps), -1, -1), carriers.flatten(2))
+                forced = torch.bmm(diffusion.expand(len(gaps), -1, -1), matrices.flatten(2))
             else:
                 diffusion = diffusion.unflatten(0, nodes.shape[:2])
-                forced = (diffusion @ carriers.transpose(1, 2)).transpose(1, 2)
-            carriers = carriers.flatten(1, 2)
-            covariances.append(carriers.mT @ forced.reshape(carriers.shape))
+                forced = (diffusion @ matrices.transpose(1, 2)).transpose(1, 2)
+            matrices = matrices.flatten(1, 2)
+            covariances.append(matrices.mT @ forced.reshape(matrices.shape))
         mean = torch.cat(covariances).double().unflatten(0, self.gaps.shape)
         return (mean + mean.mT) * (sde.rate * self.gaps)[..., None, None]
 
     def _weights(self, gaps: Tensor) -> Tensor:
-        """The factors (n, S + 1, 1) that turn a sum over carriers into an integral over time."""
+        """The factors (n, S + 1, 1) that turn a sum over nodes into an integral over time."""
         return (gaps.float()[:, None] * self.root_shares)[..., None]
 
     def _batches(self, points: int, *more: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        """Nodes, gaps, carriers and `more`, of as many paths at a time as have that many nodes."""
+        """Nodes, gaps, matrices and `more`, of as many paths at a time as have that many nodes."""
         count = max(1, points // self.nodes.shape[2])
-        return _batches(count, self.nodes, self.gaps, self.carriers, *more)
+        return _batches(count, self.nodes, self.gaps, self.matrices, *more)
 
 
 class _Ends(torch.autograd.Function):
@@ -119,12 +126,10 @@ class _Ends(torch.autograd.Function):
     def forward(ctx: Any, flow: Flow, sde: SDE, *_: Tensor) -> Tensor:
         ctx.flow, ctx.sde = flow, sde
         if torch.equal(flow.parameters, flatten(sde)):
-            return flow.nodes[:, :, -1].double()
-        drift, steps = sde.bind(torch.float32), flow.nodes.shape[2] - 1
-        ends = [
-            [*march(drift, by_columns(start), gap[:, None], steps)][-1]
-            for start, gap in _batches(PATHS, flow.nodes[:, :, 0], flow.gaps)
-        ]
+            return flow.nodes[:, :, -1, : flow.anchors.shape[2]].double()
+        integrator = Integrator(sde.bind(torch.float32))
+        parts = _batches(PATHS, flow.anchors[:, :-1].float(), flow.gaps, flow.drivers)
+        ends = [[*_march(integrator, *part)][-1] for part in parts]
         return torch.cat(ends).double().unflatten(0, flow.gaps.shape)
 
     @staticmethod
@@ -135,6 +140,22 @@ class _Ends(torch.autograd.Function):
         return None, None, *map(Tensor.view_as, gradients, parameters)
 
 
+def _drivers(windows: Windows, steps: int, like: Tensor) -> Tensor:
+    """At every half step across each gap, (W, L, 2 steps + 1, k)."""
+    if windows.drive is None:
+        return like.new_empty(*windows.gaps.shape, 2 * steps + 1, 0)
+    inputs = windows.drive.after(windows.rows[:, :-1].flatten())
+    values = inputs_within(inputs, windows.gaps.reshape(-1, 1), 2 * steps, like)
+    return values.transpose(0, 1).unflatten(0, windows.gaps.shape)
+
+
+def _march(
+    integrator: Integrator, start: Tensor, gaps: Tensor, drivers: Tensor
+) -> Iterator[Tensor]:
+    inputs = (lambda _: drivers.transpose(0, 1)) if drivers.numel() else None
+    return integrator.march(by_columns(start), gaps[:, None], drivers.shape[1] // 2, inputs)
+
+
 def _batches(count: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Tensors (W, L, ...) in even parts of at most `count` paths."""
     parts = -(-tensors[0].shape[:2].numel() // count)
@@ -142,24 +163,24 @@ def _batches(count: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
 
 
 def _slopes(sde: SDE, columns: Tensor) -> Tensor:
-    """The drift's Jacobians (nodes, d, d, n) at the points `columns` (d, nodes, n)."""
+    """The drift's Jacobians (nodes, d, d, n) at the points `columns` (d + k, nodes, n)."""
     jacobians = [
         sde.jacobian(part.flatten(1).T).unflatten(0, part.shape[1:]).permute(0, 2, 3, 1)
         for part in columns.split(max(1, POINTS // columns.shape[2]), 1)
     ]
-    slopes = columns.new_empty(columns.shape[1], len(columns), len(columns), columns.shape[2])
+    slopes = columns.new_empty(columns.shape[1], *jacobians[0].shape[1:])
     return torch.cat(jacobians, out=slopes)
 
 
-def _carriers(slopes: Tensor) -> Tensor:
+def _transition_matrices(slopes: Tensor) -> Tensor:
     """d end_i / d node_sj as (j, s, i, n), from the Jacobians (s, i, j, n) times the step.
 
     This is Magnus's method of order 4. With the paths on the last axis, its products vectorise.
     """
     nodes, dimension, _, count = slopes.shape
-    carriers = slopes.new_empty(dimension, nodes, dimension, count)
+    matrices = slopes.new_empty(dimension, nodes, dimension, count)
     carried = torch.eye(dimension, device=slopes.device)[..., None].repeat(1, 1, count)
-    carriers[:, -1] = carried
+    matrices[:, -1] = carried
     bends = slopes.diff(2, 0)
     for node in reversed(range(nodes - 1)):
         before, after = slopes[node], slopes[node + 1]
@@ -171,8 +192,8 @@ def _carriers(slopes: Tensor) -> Tensor:
         for order in (4, 3, 2, 1):  # times the exponential's series, by Horner's rule
             product = _add_product(carried.clone(), product, exponent, 1 / order)
         carried = product.clamp_(-LARGEST_GROWTH, LARGEST_GROWTH)
-        carriers[:, node] = carried.transpose(0, 1)
-    return carriers.nan_to_num_(0)
+        matrices[:, node] = carried.transpose(0, 1)
+    return matrices.nan_to_num_(0)
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor, factor: float) -> Tensor:

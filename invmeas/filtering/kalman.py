@@ -1,99 +1,184 @@
-"""The extended Kalman filter over many short windows of a record at once."""
+"""The extended Kalman filter and its smoother, over many windows at once.
 
-from dataclasses import dataclass
+The model is linearised about an anchor at each row, and the filter follows the state's deviation
+from the anchors. Anchors that are the filter's own estimates make it the usual extended filter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
 
-from invmeas.data.dataset import Dataset, longest_gap
 from invmeas.dynamics import SDE
+from invmeas.dynamics.base import central_differences
 from invmeas.filtering.flow import Flow
+from invmeas.filtering.windows import Windows
 
 # The variance that the integrator's own error is allowed, and a flexible velocity's too. Trusting
 # exact data further only narrows the valleys that the optimizer has to follow.
 FLOOR, FLEXIBLE_FLOOR = 1e-6, 5e-5
 ROUNDING = 1e-6  # the share of a variance that covers the single precision of the paths
+UNSEEN = 1e12  # the sensor's variance for a missing entry
 
 
 @dataclass(frozen=True, eq=False)
-class Windows:
-    """W stretches of L + 1 observations each."""
+class Linearised:
+    """x_k = defect_k + F_k x_(k-1) + N(0, Q_k) and residual_k = H_k x_k + N(0, R_k).
 
-    observed: Tensor  # (W, L + 1, d)
-    gaps: Tensor  # (W, L), zero where the next observation does not follow from the last
+    The rows k come first, then the windows. At a break, F is zero and Q is the prior's covariance.
+    """
 
-    def __len__(self) -> int:
-        return len(self.gaps)
-
-    def __getitem__(self, rows: Tensor | slice) -> "Windows":
-        return Windows(self.observed[rows], self.gaps[rows])
+    defects: Tensor  # (L + 1, W, d, 1)
+    transitions: Tensor  # F, (L + 1, W, d, d)
+    process: Tensor  # Q, (L + 1, W, d, d)
+    residuals: Tensor  # (L + 1, W, m, 1)
+    sensor: Tensor  # R, (L + 1, W, m, m)
+    readings: Tensor | None  # H, (L + 1, W, m, d); None reads the first m coordinates
 
     @staticmethod
-    def cut(dataset: Dataset, stride: int, length: int, count: int) -> "Windows":
-        """Up to `count` windows of every `stride`-th row, from all offsets and in random order."""
-        rows, device = len(dataset.timed_rows), dataset.states.device
-        blocks = -(-rows // (stride * length))
-        chosen = dataset.choose(blocks * stride, count)
-        chosen = chosen[torch.randperm(len(chosen), generator=dataset.generator()).to(device)]
-        firsts = chosen // stride * stride * length + chosen % stride
-        index = firsts[:, None] + stride * torch.arange(length + 1, device=device)
-        beyond, index = index >= rows, dataset.timed_rows[index.clamp(max=rows - 1)]
-        gaps = dataset.gaps(index[:, :-1], index[:, 1:]).masked_fill(beyond[:, 1:], torch.nan)
-        gaps = gaps.where(gaps <= longest_gap(gaps), 0)
-        return Windows(dataset.states[index], gaps)[gaps.any(1)]
+    def of(sde: SDE, windows: Windows, flow: Flow, ends: Tensor) -> "Linearised":
+        """About the anchors of `flow`, whose paths lead to `ends` at the present parameters."""
+
+        def by_row(after_gaps: Tensor, at_breaks: Tensor | float) -> Tensor:
+            padded = torch.cat([after_gaps[:, :1], after_gaps], 1)
+            return padded.where(linked, at_breaks).transpose(0, 1).contiguous()
+
+        linked, space, points = (
+            windows.linked[..., None, None],
+            sde.space,
+            windows.points(flow.anchors),
+        )
+        identity = torch.eye(space.dimension, dtype=ends.dtype, device=ends.device)
+        expected, readings = sde.observe(points.flatten(0, 1)).view_as(windows.observed), None
+        seen = windows.observed.isfinite()
+        observed = windows.observed.where(seen, expected.detach())
+        if sde.velocity.observing:
+            residuals = observed - expected
+            slopes = central_differences(sde.observe, points.flatten(0, 1), space.dimension)
+            readings = slopes.unflatten(0, points.shape[:2]).transpose(0, 1)
+        else:
+            residuals = space.difference(observed, expected)
+        variances = sde.sensor() + (FLEXIBLE_FLOOR if sde.velocity.flexible else FLOOR)
+        return Linearised(
+            by_row(space.difference(ends, flow.anchors[:, 1:])[..., None], 0.0),
+            by_row(flow.transitions, 0.0),
+            by_row(flow.spreading(sde) * (1 + ROUNDING * identity), windows.prior * identity),
+            residuals.transpose(0, 1)[..., None],
+            variances.where(seen.transpose(0, 1), UNSEEN).diag_embed(),
+            readings,
+        )
+
+    @staticmethod
+    def joined(parts: Sequence["Linearised"]) -> "Linearised":
+        """The windows of all, side by side."""
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(Linearised))
+        return Linearised(*(None if c[0] is None else torch.cat(c, 1) for c in columns))  # type: ignore[arg-type]
+
+    def rows(self) -> list[tuple[Tensor, ...]]:
+        """The terms of each row, as `step` takes them."""
+        terms = (getattr(self, field.name) for field in fields(self))
+        return list(zip(*(term.unbind() for term in terms if term is not None), strict=True))
+
+    def read(self, columns: Tensor) -> Tensor:
+        """H times `columns` (L + 1, W, d, any)."""
+        if self.readings is None:
+            return columns[..., : self.residuals.shape[2], :]
+        return self.readings.to(columns) @ columns
 
 
 @dataclass(frozen=True, eq=False)
 class Filtered:
-    """The filter's account of each gap."""
+    """The filter's account of each row, with the rows first and then the windows."""
 
-    starts: Tensor  # (W, L, d): the best estimate of the state where the gap opens
-    doubts: Tensor  # (W, L, d, d): its covariance
-    innovations: Tensor  # (W, L, d): the observation that closes it, less its prediction
-    covariances: Tensor  # (W, L, d, d) of the innovations
-    precisions: Tensor  # their inverses
-    gains: Tensor  # (W, L, d, d)
+    deviations: Tensor  # (L + 1, W, d, 1): of the state's estimate from the anchor
+    covariances: Tensor  # (L + 1, W, d, d) of that estimate
+    innovations: Tensor  # (L + 1, W, m, 1): the observation, less its prediction
+    spreads: Tensor  # (L + 1, W, m, m): their covariances
+    precisions: Tensor  # the inverses of those
+    gains: Tensor  # (L + 1, W, d, m)
 
     @property
     def distances(self) -> Tensor:
-        """The innovations' squared Mahalanobis lengths, (W, L)."""
-        weighted = self.precisions @ self.innovations[..., None]
-        return (self.innovations * weighted[..., 0]).sum(-1)
+        """The innovations' squared Mahalanobis lengths, (L + 1, W)."""
+        return (self.innovations * self.precisions * self.innovations.mT).sum((-2, -1))
+
+    @property
+    def log_determinants(self) -> Tensor:
+        """Of the innovations' covariances, over the entries that are not missing: (L + 1, W)."""
+        unseen = (self.spreads.diagonal(dim1=-2, dim2=-1) >= UNSEEN).sum(-1)
+        scalar = self.spreads.shape[-1] == 1
+        total = self.spreads[..., 0, 0].abs().log() if scalar else self.spreads.slogdet().logabsdet
+        return total - unseen * total.new_tensor(UNSEEN).log()
+
+    def states(self, anchors: Tensor) -> Tensor:
+        """The estimates (W, L + 1, d), each given the rows up to its own."""
+        return anchors + self.deviations[..., 0].transpose(0, 1)
+
+    def remainders(self, model: Linearised) -> Tensor:
+        """I - K H, which is what an update leaves of the prediction: (L + 1, W, d, d)."""
+        identity = torch.eye(self.gains.shape[2]).to(self.gains)
+        return identity - self.gains @ model.read(identity.expand_as(self.covariances))
 
 
-def kalman(sde: SDE, windows: Windows, flow: Flow, ends: Tensor) -> Filtered:
-    """Filter each window from a flat prior. After a break, the filter starts afresh."""
-    variance = sde.sensor() + (FLEXIBLE_FLOOR if sde.velocity.flexible else FLOOR)
-    sensor, identity = variance.diag(), torch.ones_like(variance).diag()
-    mean, covariance, account = windows.observed[:, 0], sensor.expand(len(windows), -1, -1), []
-    columns = (
-        flow.anchors,
-        ends,
-        flow.transfer,
-        flow.spreading(sde) * (1 + ROUNDING * identity),
-        windows.observed[:, 1:],
-        windows.gaps[..., None, None] > 0,
-    )
-    for anchor, end, carrier, forcing, observed, linked in zip(
-        *(column.transpose(0, 1).contiguous() for column in columns), strict=True
+def step(
+    deviation: Tensor,
+    covariance: Tensor,
+    defect: Tensor,
+    transition: Tensor,
+    process: Tensor,
+    residual: Tensor,
+    sensor: Tensor,
+    reading: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    """Predict across one gap, and update on the row after it. Gives the fields of `Filtered`."""
+    deviation = defect.baddbmm(transition, deviation)
+    covariance = process.baddbmm(transition.bmm(covariance), transition.mT)
+    if reading is None:
+        seen = residual.shape[1]
+        cross, expected = covariance[:, :seen], deviation[:, :seen]
+        spread = cross[..., :seen] + sensor
+    else:
+        cross, expected = reading.bmm(covariance), reading.bmm(deviation)
+        spread = sensor.baddbmm(cross, reading.mT)
+    precision = spread.reciprocal() if spread.shape[1] == 1 else torch.linalg.inv_ex(spread).inverse
+    innovation, gain = residual - expected, cross.mT.bmm(precision)
+    deviation = deviation.baddbmm(gain, innovation)
+    covariance = covariance.baddbmm(gain, cross, alpha=-1)
+    return deviation, (covariance + covariance.mT) / 2, innovation, spread, precision, gain
+
+
+def kalman(model: Linearised) -> Filtered:
+    """Filter each window. After a break, the filter starts afresh."""
+    account = [(model.defects[0], model.process[0])]
+    for terms in model.rows():
+        account.append(step(*account[-1][:2], *terms))  # type: ignore[arg-type]
+    return Filtered(*(torch.stack(column) for column in zip(*account[1:], strict=True)))
+
+
+def smoothed(model: Linearised, filtered: Filtered, anchors: Tensor) -> Tensor:
+    """The states (W, L + 1, d), given the whole window (Bryson and Frazier)."""
+    surprises, carried = _backward_terms(model, filtered)
+    pulls = [torch.zeros_like(filtered.deviations[0])]
+    for surprise, back in zip((surprises @ filtered.innovations)[1:].flip(0), carried, strict=True):
+        pulls.append(surprise.baddbmm(back, pulls[-1]))
+    shifts = filtered.covariances @ torch.stack(pulls[::-1])
+    return filtered.states(anchors) + shifts[..., 0].transpose(0, 1)
+
+
+def smoothed_covariances(model: Linearised, filtered: Filtered) -> Tensor:
+    """The covariances (W, L + 1, d, d) of those states."""
+    surprises, carried = _backward_terms(model, filtered)
+    gains = [torch.zeros_like(filtered.covariances[0])]
+    for gained, back in zip(
+        (surprises @ model.read(model.transitions))[1:].flip(0), carried, strict=True
     ):
-        innovation = observed - end - (carrier @ (mean - anchor)[..., None])[..., 0]
-        expected = carrier @ covariance @ carrier.mT + forcing + sensor
-        precision = torch.linalg.inv_ex(expected).inverse
-        gain = identity - linked * variance[:, None] * precision
-        account.append((mean, covariance, innovation, expected, precision, gain))
-        mean = observed - innovation + (gain @ innovation[..., None])[..., 0]
-        covariance = gain * variance
-    return Filtered(*(torch.stack(column, 1) for column in zip(*account, strict=True)))
+        gains.append(gained.baddbmm(back @ gains[-1], back.mT))
+    covariances = filtered.covariances
+    return (covariances - covariances @ torch.stack(gains[::-1]) @ covariances).transpose(0, 1)
 
 
-def smoothed(filtered: Filtered, windows: Windows, flow: Flow) -> Tensor:
-    """The state where each gap opens, given the whole window (Bryson and Frazier), (W, L, d)."""
-    pull = torch.zeros_like(filtered.starts[:, 0, :, None])
-    surprises = filtered.precisions @ filtered.innovations[..., None]
-    starts, transfer = filtered.starts.clone(), flow.transfer
-    for gap in reversed(range(starts.shape[1])):
-        pull = surprises[:, gap] + pull - filtered.gains[:, gap].mT @ pull
-        pull = transfer[:, gap].mT @ pull * (windows.gaps[:, gap, None, None] > 0)
-        starts[:, gap] += (filtered.doubts[:, gap] @ pull)[..., 0]
-    return starts
+def _backward_terms(model: Linearised, filtered: Filtered) -> tuple[Tensor, Tensor]:
+    """(H F)^T S^-1 for each row, and ((I - K H) F)^T from the last row back to the second."""
+    surprises = model.read(model.transitions).mT @ filtered.precisions
+    return surprises, (filtered.remainders(model) @ model.transitions).mT[1:].flip(0)

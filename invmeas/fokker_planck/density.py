@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor, in_kind
-from invmeas.errors import InputError
+from invmeas.errors import InputError, SolveError
 from invmeas.fokker_planck.evolution import evolve
 from invmeas.fokker_planck.mesh import Mesh
 from invmeas.fokker_planck.rates import diffusion_matrices, edge_rates
 from invmeas.fokker_planck.steady import steady_state
 
 Field = Callable[[Tensor], Tensor]
+
+WIDENINGS = (0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)  # shares of D's trace, tried in turn
 
 
 def stationary_density(
@@ -74,6 +77,28 @@ def evolve_density(
     rising, order = times.unique(return_inverse=True)
     masses = evolve(*_chain(grid, velocity, diffusion, scheme), start / total, rising)
     return in_kind(total * torch.stack(list(masses))[order].view(-1, *grid.shape), mass)
+
+
+def representable(grid: Mesh, diffusion: Tensor) -> tuple[Mesh, float]:
+    """A box with edges that make up the matrices (..., d, d), and the least widening for that.
+
+    A learned D is often almost singular, as when one noise drives all the coordinates, and no short
+    hops make that up. The last widening makes any D diagonally dominant, which they always do.
+    """
+    for share in WIDENINGS:
+        matrices = widened(grid, diffusion, share).reshape(-1, *diffusion.shape[-2:])
+        with suppress(InputError):
+            return grid.suited_to(matrices, full=bool(diffusion.triu(1).any())), share
+    raise SolveError("The diffusion is not finite.")
+
+
+def widened(grid: Any, diffusion: Tensor, share: float) -> Tensor:
+    """The matrices plus a `share` of their trace, evenly along the axes of a box's cells."""
+    if not share:
+        return diffusion
+    squares = grid.widths.square()
+    trace = (diffusion.diagonal(dim1=-2, dim2=-1) / squares).sum(-1)
+    return diffusion + share * trace[..., None, None] * squares.diag()
 
 
 def _chain(

@@ -138,7 +138,7 @@ class TrimmedGrid(Mesh):
                 f"{keep.dtype}, of which {keep.count_nonzero()} are true."
             )
         self.grid, self.bounds, self.cells = grid, grid.bounds, keep.nonzero()[:, 0]
-        self.shape = (len(self.cells),)
+        self.shape, self.widths = (len(self.cells),), grid.widths
         self.centres, self.volumes = grid.centres[self.cells], grid.volumes[self.cells]
         self._index = (keep.cumsum(0) - 1).where(keep, -1)
         kept = keep[grid.edges].any(0).nonzero()[:, 0]

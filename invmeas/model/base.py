@@ -3,36 +3,35 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor, in_kind, whole_number
+from invmeas.dynamics import with_inputs
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid
+from invmeas.memory import require
 from invmeas.model import checkpoint
 from invmeas.model.density import Density, default_grid, steady_masses
 from invmeas.model.doubts import CLOCK_DOUBTS
-from invmeas.model.equations import equations_of
-from invmeas.model.estimates import pooled_parameters
 from invmeas.model.forecast import Forecast, forecast
-from invmeas.model.times import as_elapsed
+from invmeas.model.history import as_inputs
+from invmeas.model.member import Member
+from invmeas.model.smoothing import Smoothed, smooth
+from invmeas.model.times import as_moments
 
-if TYPE_CHECKING:
-    from invmeas.model.model import Model
+COPIES = 4  # of a result, that are alive at once while it is made
 
 
-class Fitted(ABC):
-    """A model or an ensemble, in the user's units and time.
-
-    Given tensors, its methods return tensors, and given anything else they return NumPy arrays.
-    """
+class Process(ABC):
+    """The stochastic process of a model or an ensemble: its field, its paths and its forecasts."""
 
     @property
     @abstractmethod
-    def members(self) -> Sequence["Model"]:
+    def members(self) -> Sequence[Member]:
         """An ensemble's models. A single model is its own only member."""
 
     @abstractmethod
@@ -50,45 +49,36 @@ class Fitted(ABC):
         return frozenset(name for m in self.members for name in m.provenance.undetermined)
 
     @property
-    def verified(self) -> bool:
-        """Whether the fit finished, and its simulation agreed with the data."""
-        return all(m.provenance.verdict and m.provenance.verdict.passed for m in self.members)
-
-    @property
     def clocked(self) -> bool:
         """Whether the data fixed the model's clock, so that its rates are in the user's time."""
         return not self.undetermined & CLOCK_DOUBTS
 
     @property
     def period(self) -> float | None:
-        """The period of the oscillation; None without one, or unless the model is `clocked`."""
+        """The period of the oscillation; None without one, or unless the data fix it."""
         periods = [member.provenance.period for member in self.members if member.provenance.period]
-        return float(np.mean(periods)) if periods and self.clocked else None
-
-    @property
-    def parameters(self) -> dict[str, float]:
-        """The fitted values of an `Equations` velocity's parameters; empty for any other."""
-        return {name: value for name, (value, _) in pooled_parameters(self.members).items()}
+        stated = self.clocked and "current" not in self.undetermined
+        return float(np.mean(periods)) if periods and stated else None
 
     @property
     def diffusion(self) -> np.ndarray:
         """D as (d, d). Where it depends on the state, its mean over the stationary measure."""
-        states = self.members[0].sde.restore(self.members[0].pool)
-        return self.diffusion_at(states).mean(0).cpu().numpy()
+        matrices = [m.own_diffusion(m.sde.space.restore(m.pool)).mean(0) for m in self.members]
+        return torch.stack(matrices).mean(0).cpu().numpy()
 
     @property
     def sensor_noise(self) -> np.ndarray:
         """The standard deviation of the sensor's noise in each observed column."""
-        spreads = [m.sde.sensor().sqrt() * m.sde.scale for m in self.members]
-        return torch.stack(spreads).mean(0)[: self.members[0].sde.channels].cpu().numpy()
+        spreads = [m.sde.sensor().sqrt() * m.sde.sensor.scale for m in self.members]
+        return torch.stack(spreads).mean(0)[: self.members[0].sde.sensor.channels].cpu().numpy()
 
-    def velocity(self, x: Any) -> Any:
+    def velocity(self, x: Any, *, inputs: Any = None) -> Any:
         """v at states (..., d), in their shape. It is differentiable in a tensor."""
-        return answer(self._velocities(x).mean(0), x)
+        return answer(self._velocities(x, inputs).mean(0), x)
 
-    def diffusion_at(self, x: Any) -> Any:
+    def diffusion_at(self, x: Any, *, inputs: Any = None) -> Any:
         """D at states (n, d), as (n, d, d)."""
-        points, _ = self._states(x)
+        points = self._points(self._states(x)[0], inputs)
         return answer(torch.stack([m.own_diffusion(points) for m in self.members]).mean(0), x)
 
     def density(self, grid: Grid | None = None) -> Density:
@@ -103,37 +93,54 @@ class Fitted(ABC):
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
         """`n` states (n, d) from the stationary measure."""
         n, generator = whole_number(n, "the number of samples", least=0), _generator(seed)
+        require(8 * COPIES * (1 + len(self.names)), n, "samples", self.members[0].pool.device)
         shares = zip(self.members, torch.arange(n).tensor_split(len(self.members)), strict=True)
         states = torch.cat([m.own_samples(len(share), generator) for m, share in shares])
         return states.cpu()[torch.randperm(n, generator=generator)].numpy()
 
-    def simulate(self, start: Any, times: Any, seed: int | None = None, noise: bool = True) -> Any:
+    def simulate(
+        self,
+        start: Any,
+        times: Any,
+        seed: int | None = None,
+        noise: bool = True,
+        *,
+        inputs: Any = None,
+    ) -> Any:
         """Paths (len(times), *start.shape) that are at `start` at `times[0]`.
 
         They are states, without the sensor's noise. An ensemble shares the paths among its members.
         """
         points, shape = self._states(start)
-        elapsed = as_tensor(as_elapsed(times, self.members[0].provenance.dated))
+        first = self.members[0]
+        moments = as_tensor(as_moments(times, first.provenance.dated), points.device)
+        driving = as_inputs(first, inputs, len(moments))
+        each = 8 * COPIES * len(self.names) * len(moments)
+        require(each, len(points), f"paths at {len(moments):,} times", points.device)
         if not len(points) or not points.isfinite().all():
             raise InputError("start must hold at least one state, and only finite values")
         generator = _generator(seed) if noise else None
         shares = zip(self.members, points.tensor_split(len(self.members)), strict=True)
-        paths = [m.own_paths(share, elapsed, generator) for m, share in shares if len(share)]
-        return answer(torch.cat(paths, 1).reshape(len(elapsed), *shape), start)
+        paths = [
+            m.own_paths(share, moments, generator, driving) for m, share in shares if len(share)
+        ]
+        return answer(torch.cat(paths, 1).reshape(len(moments), *shape), start)
 
-    def forecast(self, history: Any, leads: Any, times: Any = None, *, seed: int = 0) -> Forecast:
+    def forecast(
+        self, history: Any, leads: Any, times: Any = None, *, seed: int = 0, inputs: Any = None
+    ) -> Forecast:
         """The distribution of the observations `leads` after the end of `history`.
 
         `history` holds raw observations, oldest first, with NaN for gaps. They are at the fitted
         data's spacing unless `times` says otherwise.
         """
-        if "time_scale" in self.undetermined:
-            raise InputError("a forecast needs the model's time scale: fit it with timestamps")
-        return forecast(self.members, history, leads, times, _generator(seed))
+        self._require_time_scale("a forecast")
+        return forecast(self.members, history, leads, times, inputs, _generator(seed))
 
-    def equations(self) -> str:
-        """The velocity as formulas in the user's units and names, with standard errors."""
-        return equations_of(self.members, self.clocked)
+    def smooth(self, samples: Any, times: Any = None, *, inputs: Any = None) -> Smoothed:
+        """The state at each row of `samples`: the signal without its noise, and what is hidden."""
+        self._require_time_scale("smoothing")
+        return smooth(self.members, samples, times, inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `invmeas.load` opens."""
@@ -143,16 +150,25 @@ class Fitted(ABC):
         """Move to `device`, where simulations then run."""
         device = torch.device(device)  # a dtype is refused: all work is in float64
         for member in self.members:
-            member.sde.to(device)
-            member.pool = member.pool.to(device)
+            member.move_to(device)
         return self
 
     def __repr__(self) -> str:
         return self.summary()
 
-    def _velocities(self, x: Any) -> Tensor:
+    def _require_time_scale(self, purpose: str) -> None:
+        if "time_scale" in self.undetermined:
+            raise InputError(f"{purpose} needs the model's time scale: fit it with timestamps")
+
+    def _points(self, states: Tensor, inputs: Any) -> Tensor:
+        """States (n, d), each followed by its inputs."""
+        values = as_inputs(self.members[0], inputs, len(states))
+        return states if values is None else with_inputs(states, values)
+
+    def _velocities(self, x: Any, inputs: Any = None) -> Tensor:
         """Each member's v at the states `x`, along a new first axis."""
-        points, shape = self._states(x)
+        states, shape = self._states(x)
+        points = self._points(states, inputs)
         return torch.stack([member.own_velocity(points).reshape(shape) for member in self.members])
 
     def _states(self, x: Any) -> tuple[Tensor, torch.Size]:

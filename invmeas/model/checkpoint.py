@@ -11,16 +11,22 @@ import numpy as np
 import torch
 
 from invmeas.errors import InputError
+from invmeas.model.migration import MIGRATIONS
 
 NAME = "model.ckpt"
 FORMAT = "invmeas"
-VERSION = 1
+VERSION = 2
+
+
+def stamped(contents: dict[str, Any]) -> dict[str, Any]:
+    """`contents` in plain values, under the format's name and version."""
+    return {"format": FORMAT, "version": VERSION, **_plain(contents)}
 
 
 def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
     """Replace `path` in one step, so that a crash at any moment leaves a whole file there."""
     path, buffer = Path(path).expanduser(), io.BytesIO()
-    torch.save({"format": FORMAT, "version": VERSION, **_plain(contents)}, buffer)
+    torch.save(stamped(contents), buffer)
     sibling = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with sibling.open("xb") as file:
@@ -46,11 +52,16 @@ def read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is truncated, damaged or not an invmeas checkpoint") from None
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise InputError(f"{path} is not an invmeas checkpoint")
-    if contents.get("version") != VERSION:
+    if contents.get("version") not in (*MIGRATIONS, VERSION):
         raise InputError(
             f"{path} has format version {contents.get('version')}, and this invmeas reads up to "
             f"{VERSION}: upgrade invmeas"
         )
+    try:
+        for version in range(contents["version"], VERSION):
+            contents = MIGRATIONS[version](contents)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
     return contents
 
 

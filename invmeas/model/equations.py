@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from invmeas.dynamics import Equations, Polynomial
 from invmeas.errors import InputError
 from invmeas.model.estimates import Estimate, Powers, polynomial_terms, pooled, pooled_parameters
-
-if TYPE_CHECKING:
-    from invmeas.model.model import Model
+from invmeas.model.member import Member
 
 FAR = 10.0  # standard deviations from zero, beyond which powers are taken about the data
 MOST_DIGITS = 8
 
 
-def equations_of(members: Sequence["Model"], clocked: bool) -> str:
+def equations_of(members: Sequence[Member], clocked: bool) -> str:
     """One line for each component, and for `Equations` one for each parameter."""
     readable = [m for m in members if isinstance(m.sde.velocity, Polynomial | Equations)]
     if not readable:
@@ -40,17 +37,17 @@ def equations_of(members: Sequence["Model"], clocked: bool) -> str:
     return "\n".join(lines)
 
 
-def _form(model: "Model") -> tuple[object, ...]:
+def _form(model: Member) -> tuple[object, ...]:
     """What members must share for their formulas to be pooled. A polynomial's degree may differ."""
     velocity = model.sde.velocity
     texts = velocity.texts if isinstance(velocity, Equations) else []
     return type(velocity), *texts, *sorted(model.sde.known.items())
 
 
-def _polynomials(members: Sequence["Model"]) -> list[str]:
+def _polynomials(members: Sequence[Member]) -> list[str]:
     """The formula of each learned component."""
     sde = members[0].sde
-    origin = _origin(sde.centre.cpu(), sde.scale.cpu())
+    origin = _origin(sde.space.centre.cpu(), sde.space.scale.cpu())
     bases = [
         f"({name} {'-' if offset > 0 else '+'} {abs(offset):.15g})" if offset else name
         for name, offset in zip(sde.layout.names, origin.tolist(), strict=True)

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.dynamics import Equations, Polynomial
+from invmeas.dynamics import DRIFT, Equations, Polynomial
+from invmeas.model.member import Member
 from invmeas.model.terms import eliminate
-
-if TYPE_CHECKING:
-    from invmeas.model.model import Model
 
 Key = TypeVar("Key")
 Powers = tuple[int, ...]  # of each coordinate, in one monomial
@@ -38,7 +36,7 @@ def pooled(members: Sequence[dict[Key, Estimate]]) -> dict[Key, Estimate]:
     return estimates
 
 
-def pooled_parameters(members: Sequence["Model"]) -> dict[str, Estimate]:
+def pooled_parameters(members: Sequence[Member]) -> dict[str, Estimate]:
     """The named parameters of the members whose velocity is `Equations`."""
     estimates = []
     for member in members:
@@ -49,18 +47,18 @@ def pooled_parameters(members: Sequence["Model"]) -> dict[str, Estimate]:
     return pooled(estimates)
 
 
-def polynomial_terms(model: "Model", origin: Tensor) -> list[dict[Powers, Estimate]]:
+def polynomial_terms(model: Member, origin: Tensor) -> list[dict[Powers, Estimate]]:
     """For each learned component, the significant coefficients of powers of x - `origin`."""
     sde = model.sde
-    velocity, scale = sde.velocity, sde.scale.cpu()
+    velocity, scale = sde.velocity, sde.space.scale.cpu()
     if not isinstance(velocity, Polynomial):
         return []
     powers, coefficients = velocity.monomials.powers.cpu(), velocity.coefficients.cpu()
-    recentring = _recentring(powers, (origin - sde.centre.cpu()) / scale)
+    recentring = _recentring(powers, (origin - sde.space.centre.cpu()) / scale)
     components = []
     for column, axis in enumerate(sde.learned):
         # The coefficients depend on the rate's logarithm, and on this component's kept weights.
-        rows = torch.tensor([0, *range(1 + column, sde.drift_size, len(sde.learned))])
+        rows = torch.tensor([0, *range(1 + column, sde.blocks.size(*DRIFT), len(sde.learned))])
         values = recentring @ coefficients[:, column]
         slopes = torch.column_stack([values, recentring * velocity.kept[:, column].cpu()])
         covariance = slopes @ _covariance(model)[rows][:, rows] @ slopes.T
@@ -87,9 +85,9 @@ def _recentring(powers: Tensor, shift: Tensor) -> Tensor:
     return matrix
 
 
-def _covariance(model: "Model") -> Tensor:
+def _covariance(model: Member) -> Tensor:
     """The covariance of the drift's parameters; zero where the fit gave none."""
-    size = model.sde.drift_size
+    size = model.sde.blocks.size(*DRIFT)
     if model.covariance is None:
         return torch.zeros(size, size, dtype=torch.float64)
     return model.covariance[:size, :size]

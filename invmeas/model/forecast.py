@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from invmeas.arrays import as_tensor, in_kind
+from invmeas.data import Series
 from invmeas.data.clock import dates_after
 from invmeas.errors import InputError
-from invmeas.model.filtering import predict
-from invmeas.model.history import as_histories
-from invmeas.model.provenance import Provenance
+from invmeas.model.history import as_inputs, timed_histories
+from invmeas.model.member import Member
 from invmeas.model.times import as_leads
 
-if TYPE_CHECKING:
-    from invmeas.model.model import Model
-
 LONGEST_HISTORY = 200_000  # rows; older ones are beyond the reach of the filter
+PATHS, FEWEST_PATHS = 1000, 200  # shared among an ensemble's members, and for each at least
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,32 +43,37 @@ class Forecast:
 
 
 def forecast(
-    members: Sequence["Model"], history: Any, leads: Any, times: Any, generator: torch.Generator
+    members: Sequence[Member],
+    history: Any,
+    leads: Any,
+    times: Any,
+    inputs: Any,
+    generator: torch.Generator,
 ) -> Forecast:
     """See `Fitted.forecast`. The members share the paths equally."""
     about = members[0].provenance
-    values, times, last_dates = _record(about, history, times)
-    ahead, end = as_leads(leads, about.dated), times[-1]
-    if about.embedding and about.spacing:
-        # The older coordinates of the coming states are samples that the history already holds.
-        coming = np.arange(1, min(about.embedding.window, ahead.max()) / about.spacing + 0.5)
-        times = np.r_[times, end + about.spacing * coming]
-        values = np.r_[values, np.full((len(coming), values.shape[1]), np.nan)]
-        values = about.embedding.apply(values, times)
-    rising, order = np.unique(ahead, return_inverse=True)
-    paths = [predict(m, values, times - end, rising, len(members), generator) for m in members]
-    stamps = end + ahead if last_dates is None else dates_after(last_dates, ahead)
+    record, *others = timed_histories(about, history, times)
+    if others:
+        raise InputError(f"a history is one record, and this has {1 + len(others)}")
+    ahead, stamps = as_leads(leads, about.dated), np.asarray(record.times)
+    driving = as_inputs(members[0], inputs, len(record) + len(ahead))
+    rising, first, order = np.unique(ahead, return_index=True, return_inverse=True)
+    # The leads join the record as empty rows, which carry their inputs.
+    past, later = np.arange(len(record))[-LONGEST_HISTORY:], rising > 0
+    empty = np.full((later.sum(), record.values.shape[1]), np.nan)
+    whole = Series(
+        np.r_[record.values[past], empty], np.r_[stamps[past], stamps[-1] + rising[later]]
+    )
+    driving = None if driving is None else driving[np.r_[past, len(record) + first[later]]]
+    count, paths = max(FEWEST_PATHS, PATHS // len(members)), []
+    for member in members:
+        sensor, track = member.sde.sensor, member.track([whole], driving)
+        origin, spans = (
+            track.record.new_tensor([len(past) - 1]),
+            as_tensor(rising[None], track.times.device),
+        )
+        seen = member.follower.forecast(track, origin, spans, count, generator)[:, 0]
+        paths.append(sensor.restore(seen)[..., : sensor.channels])
+    dates = record.last_dates
+    stamps = stamps[-1] + ahead if dates is None else dates_after(dates, ahead)
     return Forecast(ahead, stamps, about.channels, in_kind(torch.cat(paths, 1)[order], history))
-
-
-def _record(about: Provenance, history: Any, times: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """The history's values and times, and its last dates if it has any."""
-    records, _ = as_histories(about, history, times)
-    if len(records) != 1:
-        raise InputError(f"a history is one record, and this has {len(records)}")
-    values, stamps = records[0].values, records[0].times
-    if stamps is None:
-        if about.spacing is None and len(values) > 1:
-            raise InputError("the model was fitted without timestamps, so the history needs times")
-        stamps = (about.spacing or 1) * np.arange(len(values))
-    return values[-LONGEST_HISTORY:], stamps[-LONGEST_HISTORY:], records[0].last_dates

@@ -20,6 +20,7 @@ class Provenance:
     verdict: Verdict | None  # None while the fit is unfinished
     period: float | None  # of the simulated oscillation, on the model's clock
     notes: tuple[str, ...]
+    stages: tuple[tuple[str, str], ...] = ()  # the name of each that made it, and how it ended
 
     def state(self) -> dict[str, Any]:
         return asdict(self)

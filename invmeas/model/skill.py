@@ -12,7 +12,7 @@ from invmeas.data.rhythm import correlation_time
 from invmeas.data.series import Array, sampling, thin
 from invmeas.errors import InputError
 from invmeas.model.autoregression import autoregress
-from invmeas.model.base import Fitted
+from invmeas.model.base import Process
 from invmeas.model.history import as_histories
 
 LEVELS = np.arange(1, 20) / 20  # the outermost two bound the 90% band
@@ -49,7 +49,7 @@ class Skill:
 
 
 def forecast_skill(
-    model: Fitted,
+    model: Process,
     samples: Any,
     times: Any = None,
     *,
@@ -103,7 +103,7 @@ def forecast_skill(
     return Skill(tuple(steps.tolist()), len(starts), scores)
 
 
-def _timed_records(model: Fitted, samples: Any, times: Any) -> list[Any]:
+def _timed_records(model: Process, samples: Any, times: Any) -> list[Any]:
     """The records that have times. If none has, all are at the fitted data's spacing."""
     about = model.members[0].provenance
     (series, _), step = as_histories(about, samples, times), about.spacing or 1
@@ -131,7 +131,7 @@ def _leads(asked: Sequence[int] | None, memory: float, room: int) -> Array:
     return steps
 
 
-def _forecast(model: Fitted, history: Any, future: Any) -> Array:
+def _forecast(model: Process, history: Any, future: Any) -> Array:
     leads = future.times - history.times[-1]
     return model.forecast(history.values, leads, history.times).quantile(LEVELS)
 

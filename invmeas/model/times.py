@@ -13,8 +13,8 @@ from invmeas.errors import InputError
 DAY = np.timedelta64(1, "D")
 
 
-def as_elapsed(times: Any, dated: bool) -> np.ndarray:
-    """The time since the first of `times`, which are numbers, durations or dates."""
+def as_moments(times: Any, dated: bool) -> np.ndarray:
+    """Rising `times` on the model's clock, from numbers, durations or dates."""
     numbers, dates = _numbers(times, "times", dated)
     if dates and not dated:
         raise InputError("times are dates, but the model was fitted to plain numbers")
@@ -22,7 +22,7 @@ def as_elapsed(times: Any, dated: bool) -> np.ndarray:
         raise InputError(f"times lists the moments wanted, the start first: try [0, {times}]")
     if (np.diff(numbers) < 0).any():
         raise InputError("times must never decrease")
-    return numbers - numbers[0]
+    return numbers
 
 
 def as_leads(leads: Any, dated: bool) -> np.ndarray:

@@ -22,6 +22,14 @@ class Verdict:
     def passed(self) -> bool:
         return self.excess <= 1
 
+    @property
+    def failed(self) -> bool:
+        return not self.passed
+
+    @property
+    def loses_paths(self) -> bool:
+        return self.distribution_gap > 3 * self.distribution_limit
+
     def __str__(self) -> str:
         gaps = f"quantiles differ by {self.distribution_gap:.3f} sd"
         gaps += f" (limit {self.distribution_limit:.2f})"

@@ -1,32 +1,31 @@
 """Distances between measures, and the objectives that a stage adds up."""
 
-from invmeas.data.dataset import Dataset
 from invmeas.objectives.attraction import Attraction
 from invmeas.objectives.density import Density
-from invmeas.objectives.distances import DISTANCES
-from invmeas.objectives.objective import Objective, Prior, Regression
+from invmeas.objectives.distances import DISTANCES, Distance
+from invmeas.objectives.objective import Objective
+from invmeas.objectives.prior import Prior
+from invmeas.objectives.regression import Regression, Reversibility
 from invmeas.objectives.stationarity import Draws, Stationarity
 from invmeas.objectives.transitions import Transitions
 
-#: The names that a recipe uses.
+#: Those that a recipe may name. Any other is handed to it as an instance.
 OBJECTIVES: dict[str, type[Objective]] = {
-    "prior": Prior,
-    "density": Density,
-    "attraction": Attraction,
-    "stationarity": Stationarity,
-    "draws": Draws,
-    "transitions": Transitions,
+    kind.__name__.lower(): kind
+    for kind in (Prior, Density, Attraction, Stationarity, Draws, Reversibility, Transitions)
 }
 
 __all__ = [
     "DISTANCES",
     "OBJECTIVES",
     "Attraction",
-    "Dataset",
     "Density",
+    "Distance",
+    "Draws",
     "Objective",
     "Prior",
     "Regression",
+    "Reversibility",
     "Stationarity",
     "Transitions",
 ]

@@ -1,22 +1,29 @@
 """The distance between the data's occupation measure and the model's steady state on a mesh."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import max_pool3d, pad
 
 from invmeas.data.dataset import Dataset
-from invmeas.dynamics import SDE
+from invmeas.dynamics import DRIFT, SDE
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid, Mesh, SteadyState, Voronoi, edge_rates
-from invmeas.objectives.distances import DISTANCES
-from invmeas.objectives.objective import Objective, gram
+from invmeas.fokker_planck.density import representable, widened
+from invmeas.fokker_planck.rates import diffusion_matrices
+from invmeas.linalg import gram
+from invmeas.objectives.distances import as_distance
+from invmeas.objectives.objective import Objective
 
 MESHES = ("box", "voronoi")
+UNREPRESENTED = 0.02  # of all the mixing on a mesh, that its edges may add by failing to make up D
 RUN_ENTRIES = 500_000  # of a Jacobian at once: more would not stay in the processor's cache
 
 
+@dataclass(eq=False, kw_only=True)
 class Density(Objective):
     """`trust` times the distance from the steady state to the data's histogram.
 
@@ -24,46 +31,65 @@ class Density(Objective):
     `smoothing` cells, and the model's by the sensor's noise too. `trust` is the number of samples
     that the term is worth at most: a mesh adds diffusion of its own, so beyond that it would teach
     the model its bias. In delay coordinates, where the transitions are no more exact, it is
-    `delay_trust`. `teleport` is a rate at the model's own pace.
+    `delay_trust`. `teleport` is a rate at the model's own speed.
     """
 
-    def __init__(
-        self,
-        sde: SDE,
-        dataset: Dataset,
-        *,
-        cells: list[int],
-        trust: float,
-        smoothing: float,
-        scheme: str,
-        teleport: float,
-        delay_trust: float | None = None,
-        distance: str = "kl",
-        mesh: str = "box",
-    ) -> None:
-        super().__init__(sde, dataset)
-        self.scheme, self.teleport, self.distance = scheme, teleport, DISTANCES[distance]()
-        self.gauss_newton = self.distance.gauss_newton
-        count = cells[dataset.dimension - 1]
-        self.mesh = _mesh(mesh, sde, dataset, count)
-        carrying = self.mesh.normals.any(1)  # the other edges only diffuse
-        self._faces, self._normals = self.mesh.faces[carrying], self.mesh.normals[carrying]
-        self.blur = smoothing * self.mesh.bounds.diff()[:, 0] / count
-        histogram = self.mesh.histogram(dataset.states, dataset.weights)
-        self.target = self.mesh.blur(histogram, self.blur) if smoothing else histogram
-        self.weight = min((dataset.delayed and delay_trust) or trust, len(dataset.states))
-        self._last: SteadyState | None = None
-        if self.gauss_newton:
+    cells: list[int]
+    trust: float
+    smoothing: float
+    scheme: str
+    teleport: float
+    delay_trust: float | None = None
+    distance: Any = "kl"
+    mesh: str = "box"
+
+    @property
+    def description(self) -> str:
+        return "the Fokker-Planck steady state"
+
+    @property
+    def has_curvature(self) -> bool:
+        return as_distance(self.distance).has_curvature
+
+    def suits(self, sde: SDE, dataset: Dataset) -> bool:
+        return dataset.dimension <= 3 and not (sde.layout.drivers or sde.layout.angles)
+
+    def configured(self, **choices: Any) -> Objective:
+        return replace(self, **{key: value for key, value in choices.items() if hasattr(self, key)})
+
+    def cells_along(self, dimension: int) -> int:
+        return self.cells[dimension - 1] if dimension <= 3 else 0
+
+    def setup(self) -> None:
+        dataset, count = self.dataset, self.cells_along(self.dataset.dimension)
+        self.measure, self.base = (
+            as_distance(self.distance),
+            _mesh(self.mesh, self.sde, dataset, count),
+        )
+        self._use(self.base, 0.0)
+        self.blur = self.smoothing * self.base.bounds.diff()[:, 0] / count
+        histogram = self.base.histogram(dataset.states, dataset.weights)
+        self.target = self.base.blur(histogram, self.blur) if self.smoothing else histogram
+        self.weight = min((dataset.delayed and self.delay_trust) or self.trust, len(dataset))
+        if self.has_curvature:
             # The distances differ in scale. This makes each as curved as Kullback-Leibler's.
-            metric = self.distance.curvature(self.target, self.target, self.mesh)
+            metric = self.measure.curvature(self.target, self.target, self.base)
             self.weight /= float(metric @ self.target.square())
 
-    @staticmethod
-    def suits(dataset: Dataset, sde: SDE) -> bool:
-        return dataset.dimension <= 3
+    @torch.no_grad()
+    def refresh(self) -> None:
+        """Give the mesh the edges that a strongly correlated D needs, once that matters."""
+        grid, sde = self.grid, self.sde
+        if self.mesh != "box" or not grid.normals.eq(0).all(1).any():
+            return
+        matrices = diffusion_matrices(grid, self._diffusion())
+        conductances = grid.conductances(matrices[grid.edges] if sde.varying else matrices[0])
+        mixing = conductances.abs().maximum(self._speed().abs() / 2).sum()
+        if conductances.clamp(max=0).sum() < -UNREPRESENTED * mixing:
+            self._use(*representable(self.base, sde.diffusion_at(self.base.centres)))
 
     def loss(self) -> Tensor:
-        return self.weight * self.distance(self.mass(), self.target, self.mesh)
+        return self.weight * self.measure(self.mass(), self.target, self.base)
 
     def mass(self) -> Tensor:
         """The model's steady state, as the sensor and the smoothing would show it."""
@@ -71,51 +97,62 @@ class Density(Objective):
         return self._seen(self._steady(rates).differentiable(rates))
 
     def curvature(self) -> Tensor:
-        sde, mesh, speed = self.sde, self.mesh, self._speed()
+        sde, mesh, speed = self.sde, self.grid, self._speed()
         rates = self._rates(speed)
         state = self._steady(rates)
         nudge = 1e-6 * float(sde.rate)
         by_speed = state.flux(self._rates(speed + nudge) - rates) / nudge
-        by_drift = mesh.gain(self._flux_slopes(by_speed), sde.drift_size)
+        by_drift = mesh.gain(self._flux_slopes(by_speed), sde.blocks.size(*DRIFT))
         noise_slopes = sde.noise_slopes(lambda: state.flux(self._rates(speed)))
         by_noise = mesh.gain([noise_slopes], noise_slopes.shape[1])
         slopes = self._seen(state.displacement(sde.join(by_drift, by_noise)))
-        metric = self.distance.curvature(self._seen(state.mass), self.target, mesh)
+        if not (sde.sensor.given or self.dataset.partial):
+            by_blur = sde.noise_slopes(lambda: self._seen(state.mass))
+            slopes = sde.blocks.add(slopes, by_blur, *sde.noise_blocks)
+        metric = self.measure.curvature(self._seen(state.mass), self.target, mesh)
         return self.weight * gram(metric.sqrt()[:, None] * slopes)
 
     def _flux_slopes(self, by_speed: Tensor) -> Iterator[Tensor]:
         """The fluxes' derivatives by the drift's parameters, for one run of edges at a time."""
         normals = by_speed[: len(self._faces), None] * self._normals
-        run = 1 + RUN_ENTRIES // self.sde.drift_size
+        run = 1 + RUN_ENTRIES // self.sde.blocks.size(*DRIFT)
         for faces, part in zip(self._faces.split(run), normals.split(run), strict=True):
             yield self.sde.pullback(faces[:, None], part[:, None, None])[:, 0]
 
     def _speed(self) -> Tensor:
         speed = (self.sde.drift(self._faces) * self._normals).sum(1)
-        return pad(speed, (0, len(self.mesh.faces) - len(speed)))
+        return pad(speed, (0, len(self.grid.faces) - len(speed)))
 
     def _rates(self, speed: Tensor) -> Tensor:
-        return edge_rates(self.mesh, speed, diffusion_on(self.sde), self.scheme)
+        return edge_rates(self.grid, speed, self._diffusion(), self.scheme)
+
+    def _diffusion(self) -> Any:
+        """D in the form that a mesh takes: a matrix, or a function of the state."""
+
+        def at(points: Tensor) -> Tensor:
+            return widened(self.base, self.sde.diffusion_at(points), self.widening)
+
+        return at if self.sde.varying else at(self.base.centres[:1])
+
+    def _use(self, grid: Mesh, widening: float) -> None:
+        carrying = grid.normals.any(1)  # the other edges only diffuse
+        self.grid, self.widening = grid, widening
+        self._faces, self._normals = grid.faces[carrying], grid.normals[carrying]
+        self._last: SteadyState | None = None
 
     def _steady(self, rates: Tensor) -> SteadyState:
         """A step asks for the value, the gradient and the curvature at one point: solve it once."""
-        pace = float(self.sde.rate.detach().nan_to_num(1).clamp(1e-150, 1e150))
-        teleport = self.teleport * pace
+        rate = float(self.sde.rate.detach().nan_to_num(1).clamp(1e-150, 1e150))
+        teleport = self.teleport * rate
         if self._last is None or not self._last.solves(rates, teleport):
             self._last = None  # first, so that its memory serves the next
-            self._last = SteadyState(self.mesh, rates, teleport)
+            self._last = SteadyState(self.grid, rates, teleport)
         return self._last
 
     def _seen(self, mass: Tensor) -> Tensor:
-        width = (self.blur.square() + self.sde.sensor().detach()).sqrt()
-        return self.mesh.blur(mass, width) if width.any() else mass
-
-
-def diffusion_on(sde: SDE) -> Any:
-    """The diffusion in the form that a mesh takes: a matrix, or a function of the state."""
-    if sde.diffusion.form == "state":
-        return sde.diffusion_at
-    return sde.diffusion_at(sde.centre[None])
+        """The states of a partial dataset are estimates, which hold no sensor noise."""
+        variance = self.blur.square() + (0 if self.dataset.partial else self.sde.sensor())
+        return self.base.blur(mass, (variance + 1e-300).sqrt()) if variance.any() else mass
 
 
 def _mesh(kind: str, sde: SDE, dataset: Dataset, cells: int) -> Mesh:
@@ -124,7 +161,7 @@ def _mesh(kind: str, sde: SDE, dataset: Dataset, cells: int) -> Mesh:
         raise InputError(f"unknown mesh {kind!r}; the meshes are {', '.join(MESHES)}")
     dimension, device = dataset.dimension, dataset.states.device
     sheared = dimension > 1 and sde.diffusion.form not in ("scalar", "diagonal")
-    grid = Grid(sde.layout.bounds, (cells,) * dimension, diagonals=sheared).to(device)
+    grid = Grid(sde.layout.box, (cells,) * dimension, diagonals=sheared).to(device)
     occupied = grid.histogram(dataset.states) > 0
     if kind == "voronoi":
         points, count = dataset.draw(20_000).cpu(), min(grid.size, 5 * int(occupied.sum()))

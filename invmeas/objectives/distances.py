@@ -1,10 +1,14 @@
 """Distances between a model's cell masses and the data's."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
+from invmeas.errors import InputError
 from invmeas.fokker_planck import Mesh
 from invmeas.objectives.wasserstein import Sinkhorn
 
@@ -14,7 +18,7 @@ BACKGROUND = 1e-8  # the share of uniform mass that keeps a logarithm finite in 
 class Distance(ABC):
     """A measure of misfit between two sets of masses (N,) on a mesh, zero where they agree."""
 
-    gauss_newton: ClassVar[bool] = True
+    has_curvature: ClassVar[bool] = True
 
     @abstractmethod
     def __call__(self, mass: Tensor, target: Tensor, mesh: Mesh) -> Tensor:
@@ -63,7 +67,7 @@ class Wasserstein(Distance):
     Each call starts from the last one's potentials, and moves all but `tolerance` of the mass.
     """
 
-    gauss_newton = False
+    has_curvature = False
 
     def __init__(self, tolerance: float = 1e-5) -> None:
         self.tolerance = tolerance
@@ -75,7 +79,43 @@ class Wasserstein(Distance):
         return self._sinkhorn.divergence(mass, target)
 
 
+class Given(Distance):
+    """A user's `function(model_mass, data_mass)`.
+
+    Its curvature is its Hessian's diagonal where the two agree, which is all of the Hessian for a
+    sum over cells. Any other function gets slower steps, but the same optimum.
+    """
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self.function = function
+
+    def __call__(self, mass: Tensor, target: Tensor, mesh: Mesh) -> Tensor:
+        value = self.function(_filled(mass, mesh), _filled(target, mesh))
+        if not (isinstance(value, Tensor) and value.numel() == 1):
+            raise InputError("a loss gives one number as a tensor, from two tensors of masses")
+        return value.reshape(()).to(mass)
+
+    @torch.enable_grad()
+    def curvature(self, mass: Tensor, target: Tensor, mesh: Mesh) -> Tensor:
+        moved = mass.detach().requires_grad_()
+        [slope] = torch.autograd.grad(self(moved, mass.detach(), mesh), moved, create_graph=True)
+        [bend] = torch.autograd.grad(slope.sum(), moved) if slope.requires_grad else [0 * mass]
+        usable = bool((bend > 0).all() and bend.isfinite().all())
+        return bend if usable else KL().curvature(mass, target, mesh)
+
+
 DISTANCES: dict[str, type[Distance]] = {"l2": L2, "kl": KL, "js": JensenShannon, "w2": Wasserstein}
+
+
+def as_distance(loss: Any) -> Distance:
+    """A fresh distance from its name, an instance, or a function of two sets of masses."""
+    if isinstance(loss, Distance):
+        return copy.copy(loss)
+    if callable(loss):
+        return Given(loss)
+    if loss not in DISTANCES:
+        raise InputError(f"unknown loss {loss!r}; the losses are {', '.join(DISTANCES)}")
+    return DISTANCES[loss]()
 
 
 def _uniform(mesh: Mesh) -> Tensor:

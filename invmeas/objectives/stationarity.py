@@ -1,14 +1,13 @@
 """Stationarity without a mesh: under the data, E[v . grad f + D : hess f] = 0 for every f."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from invmeas.data.dataset import Dataset
-from invmeas.dynamics import SDE
+from invmeas.dynamics import DRIFT, SDE
 from invmeas.errors import SolveError
 from invmeas.objectives.objective import Objective
 
@@ -16,6 +15,7 @@ CHUNK = 4096
 LATTICE = 0.03  # samples closer than this are merged, which adds no bias that data could show
 
 
+@dataclass(eq=False, kw_only=True)
 class Stationarity(Objective):
     """n g^T C^-1 g / 2, for the mean g and second moment C of Lf over Fourier features f.
 
@@ -27,22 +27,28 @@ class Stationarity(Objective):
     At most `budget` points are used, with `features` features for 1, 2 and more dimensions.
     """
 
-    def __init__(
-        self,
-        sde: SDE,
-        dataset: Dataset,
-        *,
-        budget: int,
-        features: list[int],
-        slack: float,
-    ) -> None:
-        super().__init__(sde, dataset)
-        self.slack = slack
-        self.points, self.weights, self.count = _condensed(dataset, budget)
-        self.count /= dataset.memory
-        waves = min(features[min(dataset.dimension, 3) - 1], max(8, int(self.count) // 8)) // 2
-        draws = torch.randn(waves, dataset.dimension, generator=dataset.generator())
-        sizes = torch.logspace(math.log10(0.3), math.log10(4), waves)[:, None]
+    budget: int
+    features: list[int]
+    slack: float
+
+    @property
+    def description(self) -> str:
+        return "mesh-free stationarity"
+
+    def suits(self, sde: SDE, dataset: Dataset) -> bool:
+        """Delay coordinates and estimated states are too rough for so exact a test."""
+        layout = sde.layout
+        return not (dataset.delayed or dataset.partial or layout.drivers or layout.angles)
+
+    def setup(self) -> None:
+        dataset, most = self.dataset, self.features[min(self.dataset.dimension, 3) - 1]
+        self.points, self.weights, self.count = _condensed(dataset, self.budget)
+        self.count /= dataset.sampling.memory if dataset.timed else 1
+        waves = min(most, max(8, int(self.count) // 8)) // 2
+        draws = torch.randn(
+            waves, dataset.dimension, generator=dataset.generator(), dtype=torch.float32
+        )
+        sizes = torch.logspace(math.log10(0.3), math.log10(4), waves, dtype=torch.float32)[:, None]
         frequencies = (sizes * draws / draws.norm(dim=1, keepdim=True)).to(self.points.device)
         phases = self.points.float() @ frequencies.T
         # Single precision halves the cost, and errors in F change the loss only to second order.
@@ -54,28 +60,23 @@ class Stationarity(Objective):
         gram = alike * (self.turned.T @ (self.weights.float()[:, None] * self.turned))
         self.gram = gram + 1e-2 * gram.diagonal().diag()
 
-    @staticmethod
-    def suits(dataset: Dataset, sde: SDE) -> bool:
-        """Delay coordinates are too rough a Markov state for so exact a test."""
-        return not dataset.delayed
-
     def loss(self) -> Tensor:
         velocity, diffusion = self._coefficients()
-        pace = self._pace(velocity, diffusion)
+        speed = self._square_speed(velocity, diffusion)
         with torch.no_grad():
-            mean, root = self._moments(velocity, diffusion, pace)
+            mean, root = self._moments(velocity, diffusion, speed)
             best = torch.cholesky_solve(mean[:, None], root)
         gradient = self.turned @ (best.float() * self.frequencies)
         hessian = -self.values @ (best.float() * self.squares)
         generated = (velocity * gradient).sum(1) + (diffusion * hessian).sum(1)
         gain = self.weights @ (generated - generated.square() / 2)
-        return self.count * (gain - self.slack * pace * (best.T @ self.gram @ best)[0, 0] / 2)
+        return self.count * (gain - self.slack * speed * (best.T @ self.gram @ best)[0, 0] / 2)
 
     def curvature(self) -> Tensor:
         sde, weights = self.sde, self.weights.float()[:, None]
         velocity, diffusion = self._coefficients()
-        _, root = self._moments(velocity, diffusion, self._pace(velocity, diffusion))
-        by_drift = velocity.new_zeros(len(root), sde.drift_size)
+        _, root = self._moments(velocity, diffusion, self._square_speed(velocity, diffusion))
+        by_drift = velocity.new_zeros(len(root), sde.blocks.size(*DRIFT))
         frequencies = self.frequencies[:, sde.learned, None]
         parts = (tensor.split(CHUNK) for tensor in (self.points, self.turned, weights))
         for points, turned, share in zip(*parts, strict=True):
@@ -108,12 +109,12 @@ class Stationarity(Objective):
             diffusion = diffusion - jacobian * self.sde.sensor()
         return diffusion.reshape(-1, self.dataset.dimension**2)
 
-    def _pace(self, velocity: Tensor, diffusion: Tensor) -> Tensor:
+    def _square_speed(self, velocity: Tensor, diffusion: Tensor) -> Tensor:
         return self.weights @ velocity.square().sum(1) + diffusion.square().sum(1).mean()
 
-    def _moments(self, velocity: Tensor, diffusion: Tensor, pace: Tensor) -> tuple[Tensor, Tensor]:
+    def _moments(self, velocity: Tensor, diffusion: Tensor, speed: Tensor) -> tuple[Tensor, Tensor]:
         """g, and the Cholesky factor of C."""
-        mean, second = torch.zeros_like(self.gram[0]), self.slack * pace * self.gram
+        mean, second = torch.zeros_like(self.gram[0]), self.slack * speed * self.gram
         roots = self.weights.sqrt()[:, None]
         columns = roots * velocity, roots * diffusion, roots, self.turned, self.values
         parts = (column.float().split(CHUNK) for column in columns)
@@ -135,18 +136,23 @@ class Draws(Stationarity):
     the filter, which is at its most biased there.
     """
 
-    def __init__(self, sde: SDE, dataset: Dataset, **options: Any) -> None:
-        rows, names = self._rows(dataset), ("states", "weights", "times", "record")
-        parts = {name: getattr(dataset, name)[rows] for name in names}
-        super().__init__(sde, replace(dataset, **parts), **options)
+    @property
+    def description(self) -> str:
+        return "the stationarity of untimed or distant rows"
 
-    @staticmethod
-    def suits(dataset: Dataset, sde: SDE) -> bool:
-        return not dataset.delayed and int(Draws._rows(dataset).sum()) >= 100
+    def suits(self, sde: SDE, dataset: Dataset) -> bool:
+        return super().suits(sde, dataset) and int(_independent(dataset).sum()) >= 100
 
-    @staticmethod
-    def _rows(dataset: Dataset) -> Tensor:
-        return dataset.times.isnan() | (dataset.dimension <= 3 and not dataset.dense)
+    def setup(self) -> None:
+        self.dataset = self.dataset.subset(_independent(self.dataset))
+        super().setup()
+
+
+def _independent(dataset: Dataset) -> Tensor:
+    rows = dataset.times.isnan()
+    for sampling in dataset.samplings if dataset.dimension <= 3 else ():
+        rows[sampling.rows] = not sampling.resolved
+    return rows
 
 
 def _condensed(dataset: Dataset, budget: int) -> tuple[Tensor, Tensor, float]:

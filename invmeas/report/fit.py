@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from invmeas.analysis.physical import Physical
 from invmeas.data import Observations
 from invmeas.data.examples import Source
 from invmeas.errors import InputError
-from invmeas.model import DOUBTS, Ensemble, Fitted
+from invmeas.model import DOUBTS
 from invmeas.model.skill import Skill
 from invmeas.report import page
 from invmeas.report.canvas import Picture, render
@@ -30,7 +31,7 @@ HEADINGS = {
 class Findings:
     """A finished fit. `stages` are its journal's entries."""
 
-    model: Fitted
+    model: Physical
     source: Source
     observations: Observations
     stages: Sequence[Mapping[str, Any]]
@@ -50,8 +51,6 @@ class Findings:
         lines = self.model.summary().splitlines()
         if self.hertz:
             lines.append(f"Its frequency is {self.hertz:.5g} Hz.")
-        if self.skill:
-            lines.append(str(self.skill))
         return lines
 
     def equations(self) -> list[str]:
@@ -73,7 +72,7 @@ def fit_pictures(findings: Findings) -> dict[str, Picture]:
     if len(model.names) > 2:
         figures["pairs"] = pairs(model.names, data, simulated)
     figures["traces"] = traces(model, observations, findings.time_unit)
-    if isinstance(model, Ensemble):
+    if len(model.members) > 1:
         figures["spread"] = spread_map(model, data)
     if findings.skill:
         figures["skill"] = skill_chart(findings.skill)

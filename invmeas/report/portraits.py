@@ -1,12 +1,14 @@
 """Figures of the state space: the data's density beside the model's, and the model's flow."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
-from invmeas.model import Ensemble, Fitted
+from invmeas.analysis.physical import Physical
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
 
 MOST_PAIRED = 6  # coordinates in the pairwise marginals
@@ -14,7 +16,7 @@ PAIR_BINS = 40  # along each axis of a pairwise marginal
 DOTS = 1500  # data points drawn under a field
 
 
-def portrait(model: Fitted, data: np.ndarray, simulated: np.ndarray) -> Figure:
+def portrait(model: Physical, data: np.ndarray, simulated: np.ndarray) -> Figure:
     """The densities of the states (n, d) over their first two coordinates, and the flow there."""
     limits, names = _limits(data), model.names
     if len(names) == 1:
@@ -61,7 +63,7 @@ def pairs(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Fi
     return figure
 
 
-def spread_map(ensemble: Ensemble, data: np.ndarray) -> Figure:
+def spread_map(ensemble: Any, data: np.ndarray) -> Figure:
     """The spread of the members' velocities, relative to the rms speed, both standardised."""
     limits, names, scale = _limits(data), ensemble.names, data.std(axis=0)
     figure, [[axes]] = panels(1, 1, 4.6)
@@ -88,7 +90,7 @@ def spread_map(ensemble: Ensemble, data: np.ndarray) -> Figure:
     return figure
 
 
-def _velocity_label(model: Fitted) -> str:
+def _velocity_label(model: Physical) -> str:
     return "velocity" if model.clocked else "velocity on the model's own clock"
 
 
@@ -135,7 +137,7 @@ def _draw_contours(axes: Axes, points: np.ndarray, limits: np.ndarray) -> None:
         axes.contour(x, y, density.T, np.unique(levels), colors=MODEL, linewidths=0.9)
 
 
-def _draw_streamlines(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:
+def _draw_streamlines(axes: Axes, model: Physical, data: np.ndarray, limits: np.ndarray) -> None:
     axes.plot(*data[:DOTS].T, ".", color=DATA, markersize=1.5, alpha=0.35, zorder=1)
     points = _lattice(limits, 40)
     u, v = np.nan_to_num(model.velocity(points)).transpose(2, 0, 1)
@@ -143,7 +145,7 @@ def _draw_streamlines(axes: Axes, model: Fitted, data: np.ndarray, limits: np.nd
     axes.streamplot(x, y, u, v, density=0.7, linewidth=0.7, color=MODEL, arrowsize=0.8)
 
 
-def _draw_paths(axes: Axes, model: Fitted, data: np.ndarray, limits: np.ndarray) -> None:
+def _draw_paths(axes: Axes, model: Physical, data: np.ndarray, limits: np.ndarray) -> None:
     """Beyond a plane there are no streamlines, so short paths from the data stand in for them."""
     times = model.members[0].step / 2 * np.arange(30)
     paths = model.simulate(data[:50], times, noise=False)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 from matplotlib.figure import Figure
 
-from invmeas.model import Ensemble
+from invmeas.analysis.physical import Physical
 from invmeas.report import page
 from invmeas.report.canvas import FAINT, MODEL, label, panels, render
 from invmeas.report.portraits import spread_map
@@ -45,7 +45,7 @@ def overview(jobs: Sequence[Job]) -> tuple[list[str], list[list[Any]]]:
     return ["job", *jobs[0].overrides, "status", *shown], rows
 
 
-def sweep_page(title: str, jobs: Sequence[Job], ensemble: Ensemble | None) -> str:
+def sweep_page(title: str, jobs: Sequence[Job], ensemble: Physical | None) -> str:
     """`jobs` are in the order of their rank."""
     passed = sum(job.status == "passed" for job in jobs)
     verdict = f"{passed} of {len(jobs)} runs simulate like their data."

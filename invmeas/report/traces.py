@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from invmeas.analysis.physical import Physical
 from invmeas.data import Observations, Series
-from invmeas.model import Fitted, Forecast
+from invmeas.model import Forecast
 from invmeas.model.skill import Skill
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
 
@@ -18,14 +19,14 @@ FEWEST_JOINED = 60  # fewer samples than this are drawn as dots
 MOST_STEPS = 800  # of the integrator, for one path
 
 
-def traces(model: Fitted, data: Observations, unit: str | None) -> Figure:
+def traces(model: Physical, data: Observations, unit: str | None) -> Figure:
     """The start of the longest record, and beside it a path of the model, with its sensor noise."""
     record, span = _excerpt(model, data)
     stamps = np.arange(len(record)) if record.times is None else record.times - record.times[0]
     joined = model.clocked and record.times is not None and len(record) > FEWEST_JOINED
-    first, times = model.members[0], np.linspace(0, span, len(record) if joined else POINTS)
-    path = first.simulate(first.sample(1, seed=0), times, seed=0)[:, 0, : len(data.channels)]
-    path = path + first.sensor_noise * np.random.default_rng(0).normal(size=path.shape)
+    times = np.linspace(0, span, len(record) if joined else POINTS)
+    path = model.simulate(model.sample(1, seed=0), times, seed=0)[:, 0, : len(data.channels)]
+    path = path + model.sensor_noise * np.random.default_rng(0).normal(size=path.shape)
 
     count, time = min(len(data.channels), MOST_COLUMNS), f"time ({unit})" if unit else "time"
     data_axis = "row" if record.times is None else time
@@ -44,7 +45,7 @@ def traces(model: Fitted, data: Observations, unit: str | None) -> Figure:
     return figure
 
 
-def _excerpt(model: Fitted, data: Observations) -> tuple[Series, float]:
+def _excerpt(model: Physical, data: Observations) -> tuple[Series, float]:
     """The rows to show, and the time to simulate: theirs, where the model shares their clock."""
     first = model.members[0]
     record = max(data.series, key=lambda series: (series.times is not None, len(series)))

@@ -1,10 +1,10 @@
-"""The Lightning module, optimizers, recipes, and the course of a fit."""
+"""The Lightning modules, optimizers, recipes, and the course of a fit."""
 
-from invmeas.training.api import fit, observe
-from invmeas.training.fitting import Fitting
+from invmeas.training.api import fit
+from invmeas.training.datamodule import SDEDataModule
 from invmeas.training.journal import Journal
-from invmeas.training.module import StageModule
+from invmeas.training.module import SDEModule
 from invmeas.training.recipe import Recipe, Stage
 from invmeas.training.settings import Settings
 
-__all__ = ["Fitting", "Journal", "Recipe", "Settings", "Stage", "StageModule", "fit", "observe"]
+__all__ = ["Journal", "Recipe", "SDEDataModule", "SDEModule", "Settings", "Stage", "fit"]

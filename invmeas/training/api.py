@@ -5,13 +5,18 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lightning.pytorch import Callback
 from torch import nn
 
-from invmeas.data import Observations, prepare
-from invmeas.model import Ensemble, Fitted, Model, load
-from invmeas.training.fitting import Fitting
+from invmeas.data.cleaning import Clean
+from invmeas.fitted import Ensemble, Fitted, Model
+from invmeas.objectives import Objective
+from invmeas.training.datamodule import SDEDataModule
+from invmeas.training.holdout import require_times, score_holdout
+from invmeas.training.module import SDEModule
 from invmeas.training.recipe import Recipe
 from invmeas.training.settings import Settings
+from invmeas.training.trainer import train
 
 
 def fit(
@@ -19,12 +24,13 @@ def fit(
     times: Any = None,
     *,
     velocity: nn.Module | None = None,
-    loss: str | None = None,
+    loss: Any = None,
+    objectives: Sequence[Objective] = (),
     diffusion: Any = None,
     sensor_noise: Any = None,
     known: Mapping[Any, str] | None = None,
     dimension: int | None = None,
-    lag: float | None = None,
+    lag: float | str | None = None,
     period: float | None = None,
     members: int | None = None,
     bootstrap: bool = Settings.bootstrap,
@@ -32,9 +38,13 @@ def fit(
     seed: int = Settings.seed,
     names: Sequence[str] | None = None,
     recipe: str | Mapping[str, Any] | Recipe | None = None,
-    optimizer: str | None = None,
+    optimizer: Any = None,
     mesh: str | None = None,
-    accelerator: str = Settings.accelerator,
+    holdout: float | None = None,
+    clean: Clean = True,
+    callbacks: Sequence[Callback] = (),
+    logger: Any = None,
+    accelerator: str = "cpu",
 ) -> Model | Ensemble:
     """Learn dX = v(X) dt + sqrt(2 D) dW from a recording, in the recording's units and time.
 
@@ -45,7 +55,9 @@ def fit(
     velocity: `MLP()`, `Polynomial()`, `PiecewiseConstant()`, `Equations(...)`, or any module from
         states (n, d) to velocities (n, d). Left out, it is a polynomial if the data accept one,
         and otherwise a network.
-    loss: the distance between densities: "kl" (the default), "js", "l2" or "w2".
+    loss: the distance between densities: "kl" (the default), "js", "l2", "w2", or a function
+        from the model's and the data's cell masses to a scalar.
+    objectives: `Objective`s of your own, which join every stage.
     diffusion: a known number, vector or matrix, or the form to learn: "scalar", "diagonal",
         "full" (the default) or "state".
     sensor_noise: its known standard deviation, for all columns or for each. Left out, it is
@@ -58,18 +70,24 @@ def fit(
     init: an earlier model or its checkpoint, to start from.
     names: of the columns, for formulas and reports.
     recipe: "default", "paper", or a mapping in the form of their YAML.
-    optimizer: "gauss_newton", "lbfgs", "cg" or "adam". Left out, the first of them that suits.
+    optimizer: "gauss_newton", "lbfgs", "cg", "adam", or a function from parameters to a PyTorch
+        optimizer. Left out, the first of them that suits.
     mesh: "box" (the default) or "voronoi".
+    holdout: the share of each record's end that is left out of the fit, to score forecasts on.
+    clean: False takes the values as they are, and `{"transient": False}` omits one step.
+    callbacks, logger: Lightning's own.
     accelerator: "cpu" or "gpu".
 
     A model whose simulation disagrees with the data is returned with a warning, and with
     `verified` false.
     """
-    if isinstance(init, str | os.PathLike):
-        init = load(init, velocity=velocity)
-    settings = Settings(
+    data = SDEDataModule(
+        samples, times, holdout=holdout, dimension=dimension, lag=lag, names=names, clean=clean
+    )
+    module = SDEModule(
         velocity=velocity,
         loss=loss,
+        objectives=objectives,
         diffusion=diffusion,
         sensor_noise=sensor_noise,
         known=known,
@@ -81,27 +99,15 @@ def fit(
         recipe=recipe or Settings.recipe,
         optimizer=optimizer,
         mesh=mesh,
-        accelerator=accelerator,
     )
-    observations = observe(samples, times, dimension=dimension, lag=lag, names=names, init=init)
-    model = Fitting(observations, settings).run()
+    require_times(data, module.settings)
+    watched = bool(callbacks or logger)
+    train(
+        module, data, accelerator=accelerator, callbacks=callbacks, logger=logger, validate=watched
+    )
+    model = module.model()
+    if holdout:
+        score_holdout(model, data.whole, holdout)
     if not model.verified:
         warnings.warn(model.summary().splitlines()[0], stacklevel=2)
     return model
-
-
-def observe(
-    samples: Any,
-    times: Any = None,
-    *,
-    dimension: int | None,
-    lag: float | None,
-    names: Sequence[str] | None = None,
-    init: Fitted | None,
-) -> Observations:
-    """`prepare`, in the coordinates of `init` unless others are asked for."""
-    if init is not None:
-        embedding = init.members[0].provenance.embedding
-        dimension = dimension or len(init.names)
-        lag = lag or (embedding.lag if embedding else None)
-    return prepare(samples, times, dimension=dimension, lag=lag, names=names)

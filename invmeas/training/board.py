@@ -1,38 +1,35 @@
 """TensorBoard: the losses of every round, pictures now and then, and the hyperparameters."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
-from torch import Tensor
 
 from invmeas.errors import SolveError
-from invmeas.fokker_planck import Mesh
-from invmeas.model import Model
 from invmeas.report.canvas import Picture, render
 from invmeas.report.portraits import portrait
-from invmeas.training.module import StageModule
+from invmeas.training.module import SDEModule
 
 SHARE = 0.03  # of the time that pictures may take
 POINTS = 20_000
-PIXELS = {1: 512, 2: 160, 3: 36}  # along each axis of the lattice that a mesh is read on
 
 
 class Board(Callback):
-    """Counts rounds across the stages, from `step` on. `snapshot` gives a stage's model."""
+    """Counts rounds across the stages, from `step` on."""
 
-    def __init__(self, folder: Path, snapshot: Callable[[StageModule], Model], step: int) -> None:
+    def __init__(self, folder: Path, step: int) -> None:
         self.logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
-        self.snapshot, self.step, self.due = snapshot, step, 0.0
+        self.step, self.due = step, 0.0
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self.step += 1
-        terms = module.terms | {"total": sum(module.terms.values())}
+        if module.descent is None:
+            return
+        terms = module.descent.terms | {"total": sum(module.descent.terms.values())}
         self.logger.log_metrics({f"loss/{name}": v for name, v in terms.items()}, self.step)
         if "regression" not in terms and (start := time.monotonic()) >= self.due:
             self._draw(module)
@@ -53,26 +50,15 @@ class Board(Callback):
         self.logger.experiment.close()
 
     @torch.no_grad()
-    def _draw(self, module: StageModule) -> None:
-        model, density = self.snapshot(module), module.objectives.get("density")
-        data = model.sde.restore(module.dataset.draw(POINTS).cpu()).numpy()
+    def _draw(self, module: SDEModule) -> None:
+        model, dataset = module.model(), module.descent.candidate.dataset  # type: ignore[union-attr]
+        data = (
+            model.members[0]
+            .sde.space.restore(dataset.states[dataset.draw_rows(POINTS)].cpu())
+            .numpy()
+        )
         try:
-            if density is None:
-                points = model.sample(POINTS // 4, seed=0)
-            else:
-                drawn = _points(density.mesh, density.mass())  # type: ignore[attr-defined]
-                points = model.sde.restore(drawn).numpy()
+            points = model.sample(POINTS // 4, seed=0)
         except SolveError:  # the fit copes with that by itself, and a picture can wait
             return
         self.show("portrait", render(portrait(model, data, points), dpi=70))
-
-
-def _points(mesh: Mesh, mass: Tensor) -> Tensor:
-    """Draws from cell masses, whatever the cells' shape."""
-    rng, count, bounds = np.random.default_rng(0), PIXELS[mesh.dimension], mesh.bounds.cpu().numpy()
-    lattice = np.indices((count,) * mesh.dimension).reshape(mesh.dimension, -1).T
-    pitch = (bounds[:, 1] - bounds[:, 0]) / count
-    cells = mesh.locate(bounds[:, 0] + pitch * (lattice + 0.5))
-    density = ((mass / mesh.volumes)[cells] * (cells >= 0)).clamp(min=0).cpu().numpy()
-    chosen = rng.choice(lattice, POINTS, p=density / density.sum())
-    return torch.from_numpy(bounds[:, 0] + pitch * (chosen + rng.random(chosen.shape)))

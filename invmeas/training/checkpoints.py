@@ -6,8 +6,6 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from invmeas.training.module import StageModule
-
 PAUSE = 1.0  # seconds between saves, at least
 SHARE = 0.02  # of the time that saving may take
 
@@ -15,20 +13,13 @@ SHARE = 0.02  # of the time that saving may take
 class Checkpoints(Callback):
     """Calls `save` at the very start, so that a bad folder fails at once, and then regularly."""
 
-    def __init__(self, save: Callable[[StageModule], None]) -> None:
+    def __init__(self, save: Callable[[], None]) -> None:
         self.save, self.due = save, 0.0
-        self.module: StageModule | None = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.module = module
         self.on_train_batch_end()
 
     def on_train_batch_end(self, *_: Any) -> None:
         if (start := time.monotonic()) >= self.due:
-            self.save_now()
+            self.save()
             self.due = start + max(PAUSE, (time.monotonic() - start) / SHARE)
-
-    def save_now(self) -> None:
-        """Save the latest stage, if one has started."""
-        if self.module is not None:
-            self.save(self.module)

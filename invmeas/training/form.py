@@ -1,17 +1,18 @@
 """Whether the data accept a model's form: a score test against smooth waves added to its field."""
 
-import copy
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from invmeas.dynamics import SDE, Field, Layout, Velocity
-from invmeas.objectives import Dataset
-from invmeas.training.information import informative
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import DRIFT, Field, Layout, Velocity
+from invmeas.objectives import Objective
+from invmeas.training.candidate import Candidate
+from invmeas.training.information import informative, score_terms
 from invmeas.training.recipe import Stage
-from invmeas.training.runner import Runner
+from invmeas.training.runner import usable
 
 WAVES = 48
 LONGEST, SHORTEST = 0.7, 4.0  # their wavenumbers, in standardised coordinates
@@ -19,37 +20,37 @@ DECISIVE = 8.0  # a logarithm of a Bayes factor
 NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network would not improve on
 
 
-def misfit(sde: SDE, stage: Stage, runner: Runner, clocked: bool) -> float | None:
+def misfit(candidate: Candidate, stage: Stage) -> float | None:
     """How far the waves would move the field, as a share of it, or None if that does not matter.
 
     Debiasing can mislead where simulated records stray beyond the data, and the filter's bias can
     mislead without it. A true misfit shows either way.
     """
-    share = _wave_share(sde, stage, runner, clocked)
-    options = stage.objectives.get("transitions", {})
-    if share and options.get("debias"):
-        plain = {**stage.objectives, "transitions": {**options, "debias": False}}
-        return _wave_share(sde, replace(stage, objectives=plain), runner, clocked) and share
+    objectives = informative(usable(stage, candidate))
+    share, debiased = _wave_share(candidate, objectives)
+    if share and debiased:
+        plain = [each if each.is_prior else each.plain() for each in objectives]
+        return _wave_share(candidate, plain)[0] and share
     return share
 
 
-def _wave_share(sde: SDE, stage: Stage, runner: Runner, clocked: bool) -> float | None:
-    """By one Gauss-Newton step, under the Gaussian prior that makes the data most likely."""
-    wavy = copy.deepcopy(sde)
-    wavy.velocity = _Wavy(wavy.velocity, wavy.layout, runner.dataset)
-    objectives = informative(runner.objectives(stage, wavy, clocked)).values()
-    for objective in objectives:
-        objective.refresh()
-    gradient = wavy.gradient(torch.stack([objective.loss() for objective in objectives]).sum())
-    with torch.no_grad():
-        matrix = torch.stack([objective.curvature() for objective in objectives]).sum(0)
+def _wave_share(candidate: Candidate, objectives: Sequence[Objective]) -> tuple[float | None, bool]:
+    """By one Gauss-Newton step, under the Gaussian prior that makes the data most likely.
+
+    It also says whether the objectives subtracted a bias.
+    """
+    wavy, dataset = candidate.copy().sde, candidate.dataset
+    waves = wavy.velocity = _Wavy(wavy.velocity, wavy.layout, dataset)
+    attached = [objective.attached(wavy, dataset) for objective in objectives]
+    gradient, matrix = score_terms(attached)
+    debiased = any(each.bias is not None and bool(each.bias.any()) for each in attached)
     if not (matrix.sum() + gradient.sum()).isfinite():  # a lost fit is for the verdict to judge
-        return None
+        return None, False
     matrix.diagonal().mul_(1 + 1e-6).add_(1e-6)
 
     # The model's own parameters follow the waves, so only what they cannot imitate counts.
     new = torch.zeros_like(gradient, dtype=torch.bool)
-    new[1 : 1 + wavy.velocity.amplitudes.numel()] = True
+    new[wavy.blocks["velocity"]][: waves.amplitudes.numel()] = True
     old = ~new
     following = -torch.linalg.solve(matrix[old][:, old], matrix[old][:, new])
     information, axes = torch.linalg.eigh(matrix[new][:, new] + matrix[new][:, old] @ following)
@@ -62,10 +63,10 @@ def _wave_share(sde: SDE, stage: Stage, runner: Runner, clocked: bool) -> float 
     step[new] = -axes @ (priors * score / gains)[best]
     step[old] = following @ step[new]
     with torch.no_grad():
-        points = runner.dataset.draw(2000)
-        change = wavy.slopes(points) @ step[: wavy.drift_size]
+        points = dataset.draw(2000)
+        change = wavy.slopes(points) @ step[wavy.blocks.indices(*DRIFT)]
         share = float(change.norm() / wavy.drift(points)[:, wavy.learned].norm())
-    return share if evidence > DECISIVE and share > NEGLIGIBLE else None
+    return share if evidence > DECISIVE and share > NEGLIGIBLE else None, debiased
 
 
 class _Wavy(Velocity):
@@ -74,10 +75,12 @@ class _Wavy(Velocity):
     def __init__(self, base: Velocity, layout: Layout, dataset: Dataset) -> None:
         super().__init__()
         generator, like = dataset.generator(), dataset.states
-        directions = torch.randn(layout.dimension, WAVES, generator=generator)
+        directions = torch.randn(layout.features, WAVES, generator=generator, dtype=torch.float32)
         sizes = torch.logspace(math.log10(LONGEST), math.log10(SHORTEST), WAVES)
         self.frequencies = (sizes * directions / directions.norm(dim=0)).to(like)
-        self.phases = 2 * math.pi * torch.rand(WAVES, generator=generator).to(like)
+        self.phases = (
+            2 * math.pi * torch.rand(WAVES, generator=generator, dtype=torch.float32).to(like)
+        )
         self.amplitudes = nn.Parameter(like.new_zeros(WAVES, len(layout.learned)))
         self.base, self.work = base, base.work + WAVES
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from invmeas.dynamics import SDE
-from invmeas.objectives import Dataset
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import DRIFT, SDE
 
 # A standard error of the field, over the field, that counts as undetermined. Sampling noise alone
 # lends the stationarity test enough curvature to claim little more than this.
@@ -12,10 +12,10 @@ LOOSE = 0.05
 
 
 @torch.no_grad()
-def has_fixed_pace(sde: SDE, dataset: Dataset) -> bool:
+def fixes_time_scale(sde: SDE, dataset: Dataset) -> bool:
     """Whether the model cannot run the same motion at another speed."""
-    if sde.sets_own_pace or sde.velocity.standardised:
-        return sde.sets_own_pace
+    if sde.sets_time_scale or sde.velocity.standardised:
+        return sde.sets_time_scale
     points = dataset.draw(500)
     slopes, field = sde.slopes(points).flatten(0, 1).cpu(), sde.drift(points).cpu()
     rescaled = slopes @ torch.linalg.lstsq(slopes, field.view(-1, 1), driver="gelsd").solution
@@ -33,12 +33,12 @@ def is_rival(sde: SDE, other: SDE, dataset: Dataset) -> bool:
 @torch.no_grad()
 def field_error(sde: SDE, dataset: Dataset, covariance: Tensor) -> float:
     """The standard error of the learned field over the data, as a share of the field."""
-    points, size = dataset.draw(500), sde.drift_size
+    points, drift = dataset.draw(500), sde.blocks.indices(*DRIFT).cpu()
     slopes = sde.slopes(points).flatten(0, 1).cpu()
     field = sde.drift(points)[:, sde.learned].flatten().cpu()
-    if not has_fixed_pace(sde, dataset):  # then a change of speed is no error
+    if not fixes_time_scale(sde, dataset):  # then a change of speed is no error
         slopes -= field.outer(field @ slopes) / (field @ field)
-    return float(((slopes @ covariance[:size, :size]) * slopes).sum().sqrt() / field.norm())
+    return float(((slopes @ covariance[drift][:, drift]) * slopes).sum().sqrt() / field.norm())
 
 
 def open_questions(
@@ -49,7 +49,7 @@ def open_questions(
     A distribution is kept by any speed, by the reversed motion, and by any flow along its
     contours. Only the model's form can rule those out. On a line, nothing can circulate.
     """
-    doubts = [] if has_fixed_pace(sde, dataset) else ["time_scale"]
+    doubts = [] if fixes_time_scale(sde, dataset) else ["time_scale"]
     if dataset.dimension == 1:
         return tuple(doubts)
     if covariance is None:

@@ -1,14 +1,15 @@
 """The optimizers. One `step` of each is a round: one Gauss-Newton step, or many of another."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from invmeas.dynamics import SDE, flatten
+from invmeas.dynamics import DRIFT, SDE, flatten
 from invmeas.errors import InputError
 
 ITERATIONS = 20
@@ -22,7 +23,10 @@ class Problem(Protocol):
     """What an optimizer may ask beyond the closure's loss and gradient."""
 
     sde: SDE
-    clocked: bool  # it compares states across time
+    uses_times: bool  # it compares states across time
+
+    @property
+    def has_curvature(self) -> bool: ...
 
     def value(self) -> float:
         """The loss alone, infinite where it cannot be had."""
@@ -31,12 +35,22 @@ class Problem(Protocol):
         """Its Gauss-Newton matrix."""
 
 
-class _LineOptimizer(Optimizer):
-    """Treats all the parameters as one vector. Held ones have a zero gradient."""
+class RoundOptimizer(Optimizer):
+    """Its `step` is a whole round on a `problem`. It treats the parameters as one vector, in which
+    those that are held have a zero gradient.
+    """
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.parameters = problem, list(problem.sde.parameters())
-        super().__init__(self.parameters, {})
+    name: str
+    problem: Problem
+    remaining: float | None = None  # what is left to gain, if it can tell
+
+    def __init__(self, params: Iterable[Tensor]) -> None:
+        self.parameters = list(params)
+        super().__init__(self.parameters, {"lr": 1.0})
+
+    def variances(self) -> Tensor | None:
+        """Of the parameters, if it can tell."""
+        return None
 
     def _differentiate(self, closure: Callable[[], Tensor]) -> float:
         with torch.enable_grad():
@@ -63,9 +77,10 @@ def _descent(root: Tensor, gradient: Tensor) -> Tensor:
     return -torch.cholesky_solve(gradient[:, None], root)[:, 0]
 
 
-class GaussNewton(_LineOptimizer):
+class GaussNewton(RoundOptimizer):
     """Levenberg-Marquardt, with the damping raised until a step lowers the loss."""
 
+    name = "gauss_newton"
     damping = 1e-4  # over the mean curvature
     remaining = math.inf  # what an undamped step promised to gain, before the last step
     previous: Tensor | None = None  # the last step
@@ -77,7 +92,7 @@ class GaussNewton(_LineOptimizer):
         sde, loss = self.problem.sde, self._differentiate(closure)
         start, gradient = flatten(sde), self._gradient()
         matrix, scale = self._model(gradient)
-        logarithms = [0, *range(sde.drift_size, len(start))]
+        logarithms = sde.blocks.indices("log_rate", "diffusion", "sensor")
         for attempt in range(8):
             root, failed = torch.linalg.cholesky_ex(matrix + (self.damping * scale).diag())
             move = self._steadied(_descent(root, gradient), matrix)
@@ -107,13 +122,14 @@ class GaussNewton(_LineOptimizer):
     def _model(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """The curvature in the free parameters, and the diagonal that the damping multiplies."""
         sde, matrix = self.problem.sde, self.problem.curvature()
-        size, free = sde.drift_size, sde.free()
-        scale = matrix.diagonal() + NOISE_SCALE
-        scale[:size] = matrix.diagonal()[:size].mean() + 1e-3
+        blocks, free, diagonal = sde.blocks, sde.free(), matrix.diagonal()
+        drift, noises = blocks.indices(*DRIFT), blocks.indices("diffusion", "sensor")
+        scale = diagonal + NOISE_SCALE
+        scale[drift] = diagonal[drift].mean() + 1e-3
         # A vanishing noise loses its curvature faster than its gradient. This bounds its steps.
         # Without transitions, slower is better still: a lingering noise smooths the way.
-        noises, bound = matrix.diagonal()[size:], gradient[size:].abs() / 1.5
-        noises.copy_(noises.maximum(bound) if self.problem.clocked else noises + bound)
+        curved, bound = diagonal[noises], gradient[noises].abs() / 1.5
+        diagonal[noises] = curved.maximum(bound) if self.problem.uses_times else curved + bound
         matrix *= free.outer(free)
         for floor in (1e-11, 1e-8, 1e-5):  # rounding can leave the matrix short of definite
             self.root, failed = torch.linalg.cholesky_ex(matrix + (floor * scale).diag())
@@ -139,9 +155,10 @@ class GaussNewton(_LineOptimizer):
         return torch.cholesky_inverse(self.root).diagonal().nan_to_num(0)
 
 
-class ConjugateGradients(_LineOptimizer):
+class ConjugateGradients(RoundOptimizer):
     """Polak-Ribiere directions, with a parabolic line search. Each round starts downhill."""
 
+    name = "cg"
     length = 0.1  # of the last step
 
     @torch.no_grad()
@@ -176,54 +193,88 @@ class ConjugateGradients(_LineOptimizer):
         return False
 
 
-class Adam(torch.optim.Adam):
-    """A round ends at its best point. The learning rate falls where progress stops before that."""
+class Repeated(RoundOptimizer):
+    """Any PyTorch optimizer, for 60 of its steps a round.
 
-    def __init__(self, problem: Problem) -> None:
-        self.sde = problem.sde
-        super().__init__(self.sde.parameters(), lr=0.03)
+    A round ends at its best point. The learning rate falls where progress stops before that.
+    """
+
+    def __init__(self, inner: Optimizer) -> None:
+        super().__init__(parameter for group in inner.param_groups for parameter in group["params"])
+        self.inner, self.name = inner, type(inner).__name__.lower()
 
     def step(self, closure: Any = None) -> Any:
+        sde, visited = self.problem.sde, []
+
+        def recorded() -> Tensor:
+            loss = closure()
+            visited.append((float(loss.detach().nan_to_num(math.inf)), flatten(sde).detach()))
+            return loss
+
         for _ in range(3):
-            visited = []
-            for _ in range(3 * ITERATIONS):
-                vector = flatten(self.sde).detach()
-                visited.append((float(super().step(closure).detach().nan_to_num(math.inf)), vector))
+            visited.clear()
+            while len(visited) < 3 * ITERATIONS:
+                self.inner.step(recorded)  # type: ignore[arg-type]
             best = min(range(len(visited)), key=lambda index: visited[index][0])
-            _move(self.sde, visited[best][1])
-            self.param_groups[0]["lr"] /= 1 if best > len(visited) / 2 else 2 if best else 5
+            _move(sde, visited[best][1])
+            for group in self.inner.param_groups:
+                group["lr"] /= 1 if best > len(visited) / 2 else 2 if best else 5
             if best:
                 break
         return visited[best][0]
 
 
-class LBFGS(torch.optim.LBFGS):
-    def __init__(self, problem: Problem) -> None:
-        parameters = problem.sde.parameters()
-        super().__init__(
-            parameters, max_iter=ITERATIONS, history_size=30, line_search_fn="strong_wolfe"
+class LBFGS(RoundOptimizer):
+    """With a line search, and a history that lasts from round to round."""
+
+    name = "lbfgs"
+
+    def __init__(self, params: Iterable[Tensor]) -> None:
+        super().__init__(params)
+        self.inner = torch.optim.LBFGS(
+            self.parameters, max_iter=ITERATIONS, history_size=30, line_search_fn="strong_wolfe"
         )
 
+    def step(self, closure: Any = None) -> Any:
+        return self.inner.step(closure)
 
-OPTIMIZERS: dict[str, Callable[[Problem], Optimizer]] = {
+
+#: Those that have a name. Any other is handed in as a function from parameters to an optimizer.
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "gauss_newton": GaussNewton,
     "lbfgs": LBFGS,
     "cg": ConjugateGradients,
-    "adam": Adam,
+    "adam": partial(torch.optim.Adam, lr=0.03),
 }
 
 
-def choose_optimizer(asked: str | None, parameters: int | None, has_curvature: bool) -> str:
+def make_optimizer(asked: Any, problem: Problem) -> RoundOptimizer:
     """The optimizer asked for, or else Gauss-Newton where it suits and L-BFGS where not."""
-    if asked is not None and asked not in OPTIMIZERS:
-        raise InputError(f"unknown optimizer {asked!r}; the optimizers are {', '.join(OPTIMIZERS)}")
-    obstacle = None
-    if not has_curvature:
-        obstacle = "needs a loss that is a sum over cells, which the Wasserstein distance is not"
-    elif parameters is None:
-        obstacle = "holds a dense matrix of the parameters, and a velocity on faces has too many"
-    elif parameters > MOST_PARAMETERS:
-        obstacle = f"takes at most {MOST_PARAMETERS} parameters, and this model has {parameters}"
-    if obstacle and asked == "gauss_newton":
+    if not (asked is None or callable(asked) or asked in OPTIMIZERS):
+        raise InputError(
+            f"unknown optimizer {asked!r}; give {', '.join(OPTIMIZERS)}, or a class such as "
+            "torch.optim.RMSprop"
+        )
+    obstacle = _obstacle(problem)
+    make = (
+        asked if callable(asked) else OPTIMIZERS[asked or ("lbfgs" if obstacle else "gauss_newton")]
+    )
+    made = make(list(problem.sde.parameters()))
+    optimizer = made if isinstance(made, RoundOptimizer) else Repeated(made)
+    if obstacle and isinstance(optimizer, GaussNewton):
         raise InputError(f"Gauss-Newton {obstacle}: choose lbfgs, cg or adam, or leave it unset")
-    return asked or ("lbfgs" if obstacle else "gauss_newton")
+    optimizer.problem = problem
+    return optimizer
+
+
+def _obstacle(problem: Problem) -> str | None:
+    """What keeps Gauss-Newton from this problem, if anything."""
+    if not problem.has_curvature:
+        return (
+            "needs the curvature of every objective, and the Wasserstein distance for one has none"
+        )
+    if not problem.sde.velocity.dense:
+        return "holds a dense matrix of the parameters, and a velocity on faces has too many"
+    if (count := len(problem.sde.blocks)) > MOST_PARAMETERS:
+        return f"takes at most {MOST_PARAMETERS} parameters, and this model has {count}"
+    return None

@@ -1,15 +1,16 @@
 """Recipes: short lists of stages, read from `conf/recipe`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
 import yaml
 
-from invmeas.dynamics.noise import FIRST_DIFFUSION
+from invmeas.dynamics import BLOCKS
+from invmeas.dynamics.diffusion import FIRST_DIFFUSION
 from invmeas.errors import InputError
-from invmeas.objectives import OBJECTIVES
+from invmeas.objectives import OBJECTIVES, Objective
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,12 @@ class Stage:
     """
 
     name: str
-    objectives: Mapping[str, Mapping[str, Any]]
+    objectives: Sequence[Objective]  # or a mapping from their names to their options
     rounds: int
     tolerance: float
     leeway: float = 0.0  # added to the tolerance for each parameter
-    optimizer: str | None = None
-    hold: tuple[str, ...] = ()  # of "diffusion", "sensor" and "log_rate"
+    optimizer: Any = None
+    hold: tuple[str, ...] = ()  # blocks of the SDE's parameters
     clock: bool | None = None  # run only with, or only without, a clock set by timestamps
     adapt_prior: bool = False  # let the evidence set the strength of a network's prior
     cold: bool = False  # skip when starting from an earlier fit
@@ -35,21 +36,42 @@ class Stage:
     prune: bool = False  # drop a polynomial's insignificant terms first, or skip if there are none
 
     def __post_init__(self) -> None:
-        if unknown := self.objectives.keys() - OBJECTIVES.keys():
+        if isinstance(self.objectives, Mapping):
+            made = tuple(self._made(*item) for item in self.objectives.items())
+            object.__setattr__(self, "objectives", made)
+        if isinstance(self.hold, str) or not set(self.hold) <= set(BLOCKS):
             raise InputError(
-                f"stage {self.name!r} names the objective {min(unknown)!r}; the objectives are "
-                f"{', '.join(OBJECTIVES)}"
+                f"stage {self.name!r} holds {self.hold!r}; give a list out of {', '.join(BLOCKS)}"
             )
-        if self.doubt_sensor and not (self.clock and "transitions" in self.objectives):
+        if self.doubt_sensor and not (self.clock and any(o.uses_times for o in self.objectives)):
             raise InputError(f"stage {self.name!r}: doubt_sensor needs a clock and transitions")
+
+    def _made(self, name: str, options: Any) -> Objective:
+        if isinstance(options, Objective):
+            return options
+        if name not in OBJECTIVES:
+            raise InputError(
+                f"stage {self.name!r} names the objective {name!r}; the objectives are "
+                f"{', '.join(OBJECTIVES)}, or an instance of your own"
+            )
+        return OBJECTIVES[name](**options)
+
+
+#: The lists of stages that a recipe has.
+PARTS = ("scouting", "finishing", "reversible", "hidden")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`scouting` runs from up to `starts` starting fields, and `finishing` from the best."""
+    """`scouting` runs from up to `starts` starting fields, and `finishing` from the best.
+
+    `reversible` fits the flow without a current, and `hidden` a state that is only partly observed.
+    """
 
     scouting: tuple[Stage, ...]
     finishing: tuple[Stage, ...] = ()
+    reversible: tuple[Stage, ...] = ()
+    hidden: tuple[Stage, ...] = ()
     starts: int = 1
     diffusion: float = FIRST_DIFFUSION  # to start from, at unit variance and speed
 
@@ -67,11 +89,11 @@ class Recipe:
                 raise InputError(
                     f"unknown recipe {recipe!r}; the recipes are {', '.join(sorted(shelf))}"
                 )
-            return Recipe.of(yaml.safe_load(shelf[recipe].read_text()))
+            return Recipe.of(yaml.safe_load(shelf[recipe].read_text("utf-8")))
         try:
             stages: dict[str, Any] = {
                 part: tuple(Stage(**stage) for stage in recipe[part])
-                for part in ("scouting", "finishing")
+                for part in PARTS
                 if part in recipe
             }
             return Recipe(**{**recipe, **stages})
@@ -82,23 +104,21 @@ class Recipe:
     def stages(self) -> tuple[Stage, ...]:
         return self.scouting + self.finishing
 
-    def with_density(self, **options: Any) -> "Recipe":
-        """The same, with these options of every stage's density objective replaced."""
-
-        def changed(stage: Stage) -> Stage:
-            if "density" not in stage.objectives:
-                return stage
-            density = {**stage.objectives["density"], **options}
-            return replace(stage, objectives={**stage.objectives, "density": density})
-
-        scouting, finishing = (
-            tuple(map(changed, self.scouting)),
-            tuple(map(changed, self.finishing)),
+    def configured(self, **choices: Any) -> "Recipe":
+        """The same, with these options of the objectives that have them replaced."""
+        return self.with_stages(
+            lambda s: replace(s, objectives=tuple(o.configured(**choices) for o in s.objectives))
         )
-        return replace(self, scouting=scouting, finishing=finishing)
+
+    def with_objectives(self, more: Sequence[Objective]) -> "Recipe":
+        """The same, with `more` in every stage."""
+        return self.with_stages(lambda s: replace(s, objectives=(*s.objectives, *more)))
+
+    def with_stages(self, change: Callable[[Stage], Stage]) -> "Recipe":
+        parts: dict[str, Any] = {part: tuple(map(change, getattr(self, part))) for part in PARTS}
+        return replace(self, **parts)
 
     def finest(self, dimension: int) -> tuple[int, ...]:
         """The shape of the finest grid that any stage uses; empty if none does."""
-        meshes = [s.objectives["density"] for s in self.stages if "density" in s.objectives]
-        cells = [mesh["cells"][dimension - 1] for mesh in meshes if dimension <= 3]
-        return (max(cells),) * dimension if cells else ()
+        cells = [each.cells_along(dimension) for stage in self.stages for each in stage.objectives]
+        return (max(cells),) * dimension if any(cells) else ()

@@ -1,118 +1,102 @@
-"""Runs stages under Lightning."""
+"""From a candidate and a stage to the candidate that the stage makes of it."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
-from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
-from invmeas.dynamics import SDE, flatten
+from invmeas.dynamics import SDE
 from invmeas.errors import SolveError
-from invmeas.objectives import OBJECTIVES, Dataset, Objective, Prior, Regression
-from invmeas.training.identifiability import has_fixed_pace
+from invmeas.objectives import Objective, Prior, Regression
+from invmeas.training.candidate import Candidate
+from invmeas.training.descent import Descent, Steps
+from invmeas.training.identifiability import fixes_time_scale
 from invmeas.training.information import covariance
 from invmeas.training.journal import Entry, Journal
-from invmeas.training.module import StageModule
-from invmeas.training.optimizers import choose_optimizer
 from invmeas.training.recipe import Stage
 
-REGRESSION = Stage("start", {}, rounds=8, tolerance=3.0, hold=("diffusion", "sensor", "log_rate"))
+REGRESSION = Stage("start", (), rounds=8, tolerance=3.0, hold=("diffusion", "sensor", "log_rate"))
+
+
+def usable(stage: Stage, candidate: Candidate) -> tuple[Objective, ...]:
+    """Those of the stage's objectives that can serve the candidate."""
+    return tuple(
+        objective
+        for objective in stage.objectives
+        if objective.suits(candidate.sde, candidate.dataset)
+        and (candidate.clocked or not objective.uses_times)
+    )
+
+
+def can_run(stage: Stage, candidate: Candidate) -> bool:
+    """Whether the stage is meant for such a candidate, and has more than a prior to go on."""
+    meant = stage.clock in (None, candidate.clocked)
+    return meant and not all(objective.is_prior for objective in usable(stage, candidate))
 
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs stages on one set of `dataset`, or replays them from the `journal`."""
+    """Runs stages with the `optimizer` that was asked for, or replays them from the `journal`."""
 
-    dataset: Dataset
     journal: Journal
-    optimizer: str | None
-    callbacks: Sequence[Callback]
+    optimizer: Any = None
 
-    def can_run(self, stage: Stage, sde: SDE, clocked: bool) -> bool:
-        """Whether the stage is meant for such a model, and has more than a prior to go on."""
-        usable = set(self._usable(stage, sde, clocked)) - {"prior"}
-        return stage.clock in (None, clocked) and bool(usable)
-
-    def objectives(self, stage: Stage, sde: SDE, clocked: bool) -> dict[str, Objective]:
-        return {
-            name: OBJECTIVES[name](sde, self.dataset, **stage.objectives[name])
-            for name in self._usable(stage, sde, clocked)
-        }
-
-    def _usable(self, stage: Stage, sde: SDE, clocked: bool) -> list[str]:
-        """Those of the stage's objectives that these data can serve."""
-        return [
-            name
-            for name in stage.objectives
-            if OBJECTIVES[name].suits(self.dataset, sde)
-            and (clocked or not OBJECTIVES[name].needs_clock)
-        ]
-
-    def run(self, stage: Stage, sde: SDE, clocked: bool) -> Entry:
-        """Fit `sde` in place. `clocked` says that its time is the timestamps'."""
-        if sde.keeps_known_pace or not (clocked or has_fixed_pace(sde, self.dataset)):
+    def run(self, stage: Stage, candidate: Candidate) -> Steps[Candidate]:
+        sde, clocked = candidate.sde, candidate.clocked
+        if sde.keeps_known_rate or not (clocked or fixes_time_scale(sde, candidate.dataset)):
             stage = replace(stage, hold=(*stage.hold, "log_rate"))
         if not (clocked or sde.known):  # too little is determined for the evidence to judge
             stage = replace(stage, adapt_prior=False)
-        with _held(sde, stage.hold):
-            return self.journal.replay(sde) or self._train(
-                stage, sde, self.objectives(stage, sde, clocked), self.optimizer
-            )
+        return (yield from self._fitted(stage, candidate, self.optimizer or stage.optimizer))
 
-    def regress(self, sde: SDE, points: Tensor, target: Tensor) -> Entry:
+    def regress(self, candidate: Candidate, points: Tensor, target: Tensor) -> Steps[Candidate]:
         """Fit the velocity alone to the `target` drift at `points`."""
-        objectives = {
-            "prior": Prior(sde, self.dataset, gauge=0),
-            "regression": Regression(sde, self.dataset, points, target),
-        }
-        with _held(sde, REGRESSION.hold):
-            return self.journal.replay(sde) or self._train(REGRESSION, sde, objectives, None)
+        stage = replace(REGRESSION, objectives=(Prior(gauge=0), Regression(points, target)))
+        fitted = yield from self._fitted(stage, candidate, None)
+        return replace(candidate, sde=fitted.sde)
 
-    def _train(
-        self,
-        stage: Stage,
-        sde: SDE,
-        objectives: Mapping[str, Objective],
-        asked: str | None,
-    ) -> Entry:
-        curved = all(objective.gauss_newton for objective in objectives.values())
-        size = len(flatten(sde)) if sde.velocity.dense else None
-        optimizer = choose_optimizer(asked or stage.optimizer, size, curved)
-        module = StageModule(sde, objectives, stage, optimizer)
-        device = self.dataset.states.device
-        with _quiet():
-            trainer = Trainer(
-                accelerator=device.type,
-                devices=1 if device.index is None else [device.index],
-                max_epochs=1,
-                callbacks=list(self.callbacks),
-                barebones=True,
-            )
-            try:
-                trainer.fit(module, range(stage.rounds))
-                # Lightning hands a module back on the CPU.
-                errors = covariance(sde.to(device), objectives, module.curvatures)
-            except SolveError:  # the stage ends at its last sound point, for the verdict to judge
-                sde.to(device).load_state_dict(module.sound)
-                errors = None
-        state = {name: value.cpu().clone() for name, value in sde.state_dict().items()}
-        entry = Entry(
-            stage=stage.name,
-            optimizer=optimizer,
-            rounds=trainer.global_step,
-            terms=module.terms,
-            state=state,
-            covariance=errors,
-        )
-        return self.journal.record(entry)
+    def _fitted(self, stage: Stage, candidate: Candidate, optimizer: Any) -> Steps[Candidate]:
+        candidate = replace(candidate.copy(), objectives=usable(stage, candidate))
+        sde, dataset = candidate.sde, candidate.dataset
+        if (entry := self.journal.replay(stage.name, sde)) is None:
+            with _held(sde, stage.hold):
+                objectives = [
+                    objective.attached(sde, dataset) for objective in candidate.objectives
+                ]
+                descent = Descent(candidate, objectives, stage, optimizer)
+                yield descent
+                entry = self.journal.record(_entry(descent))
+        if entry["states"] is not None:
+            dataset = replace(dataset, states=entry["states"].to(dataset.states))
+        return replace(candidate, dataset=dataset, entries=(*candidate.entries, entry))
+
+
+def _entry(descent: Descent) -> Entry:
+    sde, ending, errors, states = descent.sde, str(descent.ending), None, None
+    if not ending.startswith("failed"):
+        try:
+            errors = covariance(sde, descent.objectives, descent.curvatures)
+        except SolveError as error:
+            ending = f"failed: {error}"
+        found = (objective.estimated_states() for objective in descent.objectives)
+        states = next((estimate.float().cpu() for estimate in found if estimate is not None), None)
+    return Entry(
+        stage=descent.stage.name,
+        optimizer=descent.optimizer.name,
+        rounds=descent.rounds,
+        ending=ending,
+        terms=descent.terms,
+        state={name: value.cpu().clone() for name, value in sde.state_dict().items()},
+        covariance=errors,
+        states=states,
+    )
 
 
 @contextmanager
-def _held(sde: SDE, parts: Sequence[str]) -> Iterator[None]:
-    held = [p for name, p in sde.named_parameters() if name.split(".")[0] in parts]
+def _held(sde: SDE, blocks: Sequence[str]) -> Iterator[None]:
+    held = [parameter for name in blocks for parameter in sde.block(name)]
     for parameter in held:
         parameter.requires_grad_(False)
     try:
@@ -121,17 +105,3 @@ def _held(sde: SDE, parts: Sequence[str]) -> Iterator[None]:
         for parameter in held:
             parameter.requires_grad_(True)
         sde.zero_grad()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Lightning greets every new trainer with advice, and a fit makes a dozen."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")
-            yield
-    finally:
-        logger.setLevel(level)

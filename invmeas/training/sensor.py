@@ -1,53 +1,64 @@
-"""Whether the data call for a sensor noise that is faint beside the forcing."""
-
-import copy
+"""Whether the data call for a sensor noise that is faint beside the process noise."""
 
 import torch
 
-from invmeas.dynamics import SDE
-from invmeas.objectives import Dataset, Prior, Transitions
+from invmeas.dynamics.sensor import FIRST_SENSOR_NOISE
+from invmeas.objectives import Prior
+from invmeas.training.candidate import Candidate
+from invmeas.training.information import score_terms
 from invmeas.training.recipe import Stage
 
-NEAR_ZERO = -4.0  # a logarithm of the sensor's level, at which it still has a gradient
+NEAR_ZERO = FIRST_SENSOR_NOISE**2 / 55  # a variance at which the sensor still has a gradient
 DELAY_FLOOR = 3.4e-4  # a standardised variance
+MOST_GAPS = 100_000  # that the bar of the score test allows for
 
 
 @torch.no_grad()
-def is_faint(sde: SDE, dataset: Dataset) -> bool:
-    """Whether a learned sensor noise is small beside the forcing between two samples.
+def is_faint(candidate: Candidate) -> bool:
+    """Whether a learned sensor noise is small beside the process noise between two samples.
 
     There, paths that bend as they spread pass for sensor noise, and the two trade off freely.
     """
-    forcing = sde.forcing_within(dataset.draw(500), dataset.spacing)
-    physical = not (sde.sensor.given or dataset.delayed)
-    return physical and bool((sde.sensor() < forcing / 4).all())
+    sde, dataset = candidate.sde, candidate.dataset
+    if sde.sensor.given or dataset.delayed or dataset.partial:
+        return False
+    return bool((sde.sensor() < _spreading(candidate) / 4).all())
 
 
-def need(sde: SDE, dataset: Dataset, stage: Stage) -> float:
+def need(candidate: Candidate, stage: Stage) -> float:
     """The score test for any sensor noise, over its bar: above one, the data call for it.
 
     The bar is two standard errors. It is more where the filter has a large bias to remove, and on
     long records, where the filter's own imperfections would pass for evidence.
     """
-    sde = copy.deepcopy(sde)
-    sde.sensor.reset(NEAR_ZERO)
-    transitions = Transitions(sde, dataset, **stage.objectives["transitions"])
-    transitions.refresh()
-    gradient = sde.gradient(transitions.loss())
+    sde, dataset = candidate.copy().sde, candidate.dataset
+    sde.sensor.set_variance(NEAR_ZERO)
+    timed = [each.attached(sde, dataset) for each in stage.objectives if each.uses_times]
+    gradient, matrix = score_terms(timed)
     with torch.no_grad():
-        matrix = transitions.curvature() + Prior(sde, dataset).curvature()
+        matrix += Prior().attached(sde, dataset).curvature()
     matrix.diagonal().mul_(1 + 1e-8).add_(1e-12)
-    covariance, levels = torch.linalg.inv(matrix), slice(-sde.channels, None)
+    covariance, levels = torch.linalg.inv_ex(matrix).inverse, sde.blocks["sensor"]
     in_errors = covariance[levels] / covariance.diagonal()[levels, None].sqrt()
-    bar = 2 + (in_errors @ transitions.bias).abs() / 7 + transitions.windows.gaps.numel() / 20_000
+    bias = sum((in_errors @ each.bias).abs() for each in timed if each.bias is not None)
+    bar = 2 + bias / 7 + min(len(dataset), MOST_GAPS) / 20_000
     return float((-(in_errors @ gradient) / bar).nan_to_num(0).max())
 
 
-def revive(sde: SDE, dataset: Dataset) -> None:
-    """Raise a sensor noise that an earlier stage let die away, and that so lost its gradient.
+def revived(candidate: Candidate) -> Candidate:
+    """With a sensor noise raised, if an earlier stage let it die away and so lose its gradient.
 
     The filter's bias does that to a faint one. In delay coordinates the noise also holds the
     model's error, which a longer lead brings back.
     """
-    forcing = sde.forcing_within(dataset.draw(500), dataset.spacing)
-    sde.sensor.raise_to(DELAY_FLOOR if dataset.delayed else forcing / 16)
+    if candidate.dataset.partial:
+        return candidate
+    candidate = candidate.copy()
+    floor = DELAY_FLOOR if candidate.dataset.delayed else _spreading(candidate) / 16
+    candidate.sde.sensor.raise_to(floor)
+    return candidate
+
+
+def _spreading(candidate: Candidate) -> torch.Tensor:
+    dataset = candidate.dataset
+    return candidate.sde.variance_within(dataset.draw(500), dataset.sampling.spacing)

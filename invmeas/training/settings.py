@@ -1,7 +1,8 @@
 """The options of a fit, with their defaults. The command and `invmeas.fit` both fill these in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -9,49 +10,66 @@ from torch import nn
 
 from invmeas.arrays import whole_number
 from invmeas.errors import InputError
-from invmeas.model import Fitted
-from invmeas.objectives import DISTANCES
+from invmeas.fitted import load
+from invmeas.objectives import Objective
+from invmeas.objectives.distances import as_distance
 from invmeas.training.recipe import Recipe
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Settings:
     """See `invmeas.fit` for what each means. None leaves a choice to the data or the recipe."""
 
     velocity: nn.Module | None = None
-    loss: str | None = None
+    loss: Any = None
+    objectives: Sequence[Objective] = ()
     diffusion: Any = None
     sensor_noise: Any = None
     known: Mapping[Any, str] | None = None
     period: float | None = None
     members: int | None = None
     bootstrap: bool = False
-    init: Fitted | None = None
+    init: Any = None  # a fitted model; a checkpoint's path is opened
     seed: int = 0
     recipe: str | Mapping[str, Any] | Recipe = "default"
-    optimizer: str | None = None
+    optimizer: Any = None
     mesh: str | None = None
-    accelerator: str = "cpu"
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def __post_init__(self) -> None:
         if self.velocity is not None and not isinstance(self.velocity, nn.Module):
             raise InputError(f"velocity is a module such as invmeas.MLP(), not {self.velocity!r}")
-        if self.loss is not None and self.loss not in DISTANCES:
-            raise InputError(f"unknown loss {self.loss!r}; the losses are {', '.join(DISTANCES)}")
+        if self.loss is not None:
+            as_distance(self.loss)
+        listed = isinstance(self.objectives, Sequence)
+        if not (listed and all(isinstance(each, Objective) for each in self.objectives)):
+            raise InputError(f"objectives is a list of invmeas.Objective, not {self.objectives!r}")
         if self.period is not None and not self.period > 0:
             raise InputError(f"period must be positive, not {self.period!r}")
         if self.members is not None:
             whole_number(self.members, "members")
-        if self.accelerator not in ("cpu", "gpu"):
-            raise InputError(f"accelerator is cpu or gpu, not {self.accelerator!r}")
-        if self.accelerator == "gpu" and not torch.cuda.is_available():
-            raise InputError("accelerator is gpu, but PyTorch finds no CUDA device")
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device("cuda" if self.accelerator == "gpu" else "cpu")
+        if isinstance(self.init, str | os.PathLike):
+            object.__setattr__(self, "init", load(self.init, velocity=self.velocity))
 
     def stages(self) -> Recipe:
-        """The recipe, with the loss and the mesh asked for."""
+        """The recipe, with the loss, the mesh and the objectives that were asked for."""
         asked = {"distance": self.loss, "mesh": self.mesh}
-        return Recipe.of(self.recipe).with_density(**{k: v for k, v in asked.items() if v})
+        recipe = Recipe.of(self.recipe).configured(**{k: v for k, v in asked.items() if v})
+        return recipe.with_objectives(self.objectives)
+
+    def plain(self) -> dict[str, Any]:
+        """The options that are set to plain values, which a checkpoint can hold."""
+        values = {option.name: getattr(self, option.name) for option in fields(self)}
+        return {
+            name: value
+            for name, value in values.items()
+            if _is_plain(value) and value not in (None, ())
+        }
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return _is_plain([*value, *value.values()])
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return type(value) in (str, int, float, bool, type(None))

@@ -1,14 +1,19 @@
 """Judging a fit by simulating the continuous model, as a low loss can hide paths that stall."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from invmeas.dynamics import SDE, march, normal_like, steps_for
+from invmeas.data import Observations
+from invmeas.data.dataset import Dataset
+from invmeas.data.rhythm import correlation_time
+from invmeas.dynamics import normal_like, steps_for
+from invmeas.fitted import Model
 from invmeas.model.verdict import Verdict
-from invmeas.objectives import Dataset
-from invmeas.training.clock import first_return
+from invmeas.training.candidate import Candidate
+from invmeas.training.time_scale import first_return
 
 PATHS = 256
 DURATION = 60.0  # in the model's own unit of time: about ten turns
@@ -17,26 +22,32 @@ POOL = 4096
 
 
 @torch.no_grad()
-def verify(sde: SDE, dataset: Dataset, clocked: bool) -> tuple[Verdict, Tensor, float | None]:
-    """The verdict, a pool of states from the model's stationary measure, and its period.
+def verified(model: Model, candidate: Candidate, observations: Observations) -> Model:
+    """The model with its verdict, its period, and a pool from its long-run distribution.
 
     Paths start from the data, so basins that never exchange mass keep the data's weights.
     """
+    sde, dataset, clocked = model.sde, candidate.dataset, candidate.clocked
+    persistence = max(1, correlation_time(observations.series) / (observations.spacing or 1) / 6)
     states, generator = dataset.draw(20_000), dataset.generator()
     step = sde.time_step(states[:1000])
-    pairs = _pairs(dataset) if clocked else None
+    pairs = _pairs(dataset, persistence) if clocked else None
     duration = max(DURATION / float(sde.rate), 3 * float(pairs[1].max()) if pairs else 0)
     steps = min(steps_for(duration, step), MOST_STEPS)
     start = _stratified(states)
-    paths = torch.stack([*march(sde.bind(), start, steps * step, steps, sde.noise(generator))])
+    paths = torch.stack([*sde.integrator(generator).march(start, steps * step, steps)])
     paths = paths[steps // 4 :].nan_to_num(0, 0, 0)
     pool = paths.flatten(0, 1)
     pool = pool[torch.randperm(len(pool), generator=generator)[: 5 * POOL].to(pool.device)]
-    seen = pool + sde.sensor().sqrt() * normal_like(pool, generator)
+    seen = sde.observe(pool)
+    seen = seen + sde.sensor().sqrt() * normal_like(seen, generator)
+    states = dataset.observed[dataset.draw_rows(20_000)]
+    states = states[states.isfinite().all(1)] if states.isfinite().all(1).any() else seen
+    paths = sde.observe(paths.flatten(0, 1)).unflatten(0, paths.shape[:2])
 
     # The limits allow for the data's sampling noise, by how many independent rows they are worth.
-    timed = len(dataset.timed_rows) / (2 * dataset.persistence - 1)
-    independent = timed + len(dataset.states) - len(dataset.timed_rows)
+    timed = int(dataset.times.isfinite().sum()) / (2 * persistence - 1)
+    independent = timed + len(dataset.states) - int(dataset.times.isfinite().sum())
     covariance = _autocovariance(paths)
     correlation = _correlation_gap(covariance, step, sde.sensor(), *pairs) if pairs else None
     verdict = Verdict(
@@ -48,7 +59,8 @@ def verify(sde: SDE, dataset: Dataset, clocked: bool) -> tuple[Verdict, Tensor, 
     period = step * first_return(
         covariance[: len(covariance) * 2 // 3].sum(1) / covariance[0].sum()
     )
-    return verdict, pool[:POOL].clone(), period if period < math.inf else None
+    about = replace(model.provenance, verdict=verdict, period=period if period < math.inf else None)
+    return Model(sde, pool[:POOL].clone(), about, model.covariance)
 
 
 def _stratified(states: Tensor) -> Tensor:
@@ -69,14 +81,14 @@ def _distribution_gap(simulated: Tensor, observed: Tensor, generator: torch.Gene
     return float((ours - theirs).abs().mean(0).max())
 
 
-def _pairs(dataset: Dataset) -> tuple[Tensor, Tensor]:
+def _pairs(dataset: Dataset, persistence: float) -> tuple[Tensor, Tensor]:
     """Half the squared change (n, d) over up to a period and a half, and the time it took."""
-    longest = 9 * dataset.persistence if dataset.persistence > 1 else 3
+    longest = 9 * persistence if persistence > 1 else 3
     strides = torch.linspace(1, longest, 12).round().long().unique().tolist()
     earlier, later, gaps = map(
-        torch.cat, zip(*(dataset.pairs(s, 3000) for s in strides), strict=True)
+        torch.cat, zip(*(dataset.sampling.pairs(s, 3000) for s in strides), strict=True)
     )
-    return (later - earlier).square() / 2, gaps
+    return (dataset.sampling.signals[later] - dataset.sampling.signals[earlier]).square() / 2, gaps
 
 
 def _autocovariance(paths: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch.func import functional_call
 from torch.testing import assert_close
 
 from invmeas import MLP, Equations, Grid, Polynomial, stationary_density
-from invmeas.dynamics import flatten
+from invmeas.dynamics import DRIFT, flatten
 from invmeas.objectives import DISTANCES
 
 SMOOTH = [kind for kind in VELOCITIES if kind != "piecewise"]
@@ -92,8 +92,8 @@ def test_the_drifts_derivatives_are_autograds(kind, known):
     expected = by_points(sde.drift, points[0])
     assert_close(sde.jacobian(points[0]), expected, atol=1e-7, rtol=1e-7)
     expected = by_parameters(sde.drift, sde, points, cotangents)
-    assert_close(sde.pullback(points, cotangents), expected[..., : sde.drift_size])
-    assert not expected[..., sde.drift_size :].any()
+    assert_close(sde.pullback(points, cotangents), expected[..., : sde.blocks.size(*DRIFT)])
+    assert not expected[..., sde.blocks.size(*DRIFT) :].any()
 
 
 @pytest.mark.parametrize("form", ["scalar", "diagonal", "full", "state"])
@@ -104,7 +104,7 @@ def test_the_noises_slopes_are_autograds(form):
         return (sde.diffusion_at(points).exp().sum() + sde.sensor().sum()).reshape(1)
 
     exact, before = sde.gradient(spread()[0]), flatten(sde)
-    expected = torch.cat([exact[:1], exact[sde.drift_size :]])
+    expected = torch.cat([exact[:1], exact[sde.blocks.size(*DRIFT) :]])
     assert_close(sde.noise_slopes(spread)[0], expected, atol=1e-7, rtol=5e-3)
     assert torch.equal(flatten(sde), before)
 

@@ -6,7 +6,7 @@ import torch
 from planted import SPIRAL, normal
 from scipy.integrate import solve_ivp
 
-from invmeas.dynamics import advance, integrate, march, normal_like, steps_for
+from invmeas.dynamics import Integrator, normal_like, steps_for
 from invmeas.dynamics.systems import van_der_pol
 
 
@@ -20,7 +20,9 @@ def test_without_noise_the_order_is_four():
     exact = solve_ivp(
         lambda _, s: [s[1], (1 - s[0] ** 2) * s[1] - s[0]], (0, 2), [2, 0], rtol=1e-12, atol=1e-13
     ).y[:, -1]
-    ends = [advance(van_der_pol, start, 2.0, 2 / steps)[0].numpy() for steps in (40, 80, 160)]
+    ends = [
+        Integrator(van_der_pol).advance(start, 2.0, 2 / steps)[0].numpy() for steps in (40, 80, 160)
+    ]
     assert order([np.linalg.norm(end - exact) for end in ends]) == pytest.approx(4, abs=0.15)
 
 
@@ -34,7 +36,7 @@ def test_with_constant_diffusion_the_weak_order_is_at_least_two():
         digits = torch.cartesian_prod(*[torch.tensor([-1.0, 0.0, 1.0]).double()] * steps)
         weights, kicks = ((4 - 3 * digits.abs()) / 6).prod(1), iter(3**0.5 * digits.T[..., None])
         starts = torch.full((len(digits), 1), start, dtype=torch.float64)
-        *_, ends = march(torch.tanh, starts, duration, steps, lambda _: next(kicks))
+        *_, ends = Integrator(torch.tanh, lambda _: next(kicks)).march(starts, duration, steps)
         return float(weights @ ends[:, 0].cos())
 
     # For dX = tanh(X) dt + dW, X is a mixture of Brownian motions that drift at +1 and at -1.
@@ -47,7 +49,9 @@ def test_noise_that_depends_on_the_state_is_itos():
     """dX = X dW / 2 keeps its mean. Read as Stratonovich's, the mean would grow by 13%."""
     generator = torch.Generator().manual_seed(0)
     start = torch.ones(40_000, 1, dtype=torch.float64)
-    end = advance(torch.zeros_like, start, 1.0, 0.05, lambda x: x * normal_like(x, generator) / 2)
+    end = Integrator(torch.zeros_like, lambda x: x * normal_like(x, generator) / 2).advance(
+        start, 1.0, 0.05
+    )
     assert end.mean() == pytest.approx(1, abs=0.01)
     assert end.square().mean() == pytest.approx(math.exp(0.25), rel=0.02)
 
@@ -55,13 +59,13 @@ def test_noise_that_depends_on_the_state_is_itos():
 def test_paths_land_on_uneven_and_repeated_times():
     times, start = torch.tensor([3.0, 3.01, 3.01, 5.5]).double(), normal(3, 2)
     exact = start @ torch.matrix_exp((times - 3)[:, None, None] * SPIRAL).mT
-    paths = integrate(lambda x: x @ SPIRAL.T, start, times, 0.05)
+    paths = Integrator(lambda x: x @ SPIRAL.T).paths(start, times, 0.05)
     torch.testing.assert_close(paths, exact, atol=1e-6, rtol=0)
 
 
 def test_each_path_may_have_its_own_duration():
     durations = torch.tensor([[0.0], [0.3], [2.0]], dtype=torch.float64)
-    ends = advance(torch.neg, torch.ones_like(durations), durations, 0.05)
+    ends = Integrator(torch.neg).advance(torch.ones_like(durations), durations, 0.05)
     torch.testing.assert_close(ends, (-durations).exp(), atol=1e-6, rtol=0)
 
 

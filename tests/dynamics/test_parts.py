@@ -27,7 +27,7 @@ def test_each_monomial_appears_once(dimension, degree):
 )
 def test_a_given_diffusion_is_in_the_users_units_whatever_the_rate(given, matrix):
     sde = shaken(sde_of(Polynomial(1), scale=(0.01, 30), diffusion=given))
-    found = sde.diffusion_at(normal(1, 2)) * sde.scale.outer(sde.scale)
+    found = sde.diffusion_at(normal(1, 2)) * sde.space.scale.outer(sde.space.scale)
     assert found.detach().numpy() == pytest.approx(np.array(matrix))
 
 
@@ -35,7 +35,7 @@ def test_a_given_diffusion_is_in_the_users_units_whatever_the_rate(given, matrix
 def test_the_noise_has_covariance_twice_the_diffusion(form):
     sde = shaken(sde_of(Polynomial(1), diffusion=form), 0.5).requires_grad_(False)
     point = normal(1, 2)
-    kicks = sde.noise(torch.Generator().manual_seed(0))(point.repeat(50_000, 1))
+    kicks = sde.integrator(torch.Generator().manual_seed(0)).noise(point.repeat(50_000, 1))
     expected = 2 * sde.diffusion_at(point).reshape(2, 2)
     assert (kicks.T.cov() - expected).norm() < 0.03 * expected.norm()
 

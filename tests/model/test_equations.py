@@ -21,7 +21,7 @@ def line(weights, centre, variances=None, **about):
 def test_the_printed_polynomial_is_the_velocity():
     sde = shaken(sde_of(Polynomial(3), (1.5, -40), (0.5, 20), names=("u", "v")), 1.0)
     model = model_of(sde)
-    points = sde.restore(normal(5, 2))
+    points = sde.space.restore(normal(5, 2))
     components = polynomial_terms(model, torch.zeros(2))
     for terms, expected in zip(components, model.velocity(points).T, strict=True):
         parts = [c.value * (points ** torch.tensor(powers)).prod(1) for powers, c in terms.items()]

@@ -12,7 +12,7 @@ def test_value_gradient_and_curvature_at_one_point_share_their_factors(monkeypat
     factored, honest = [], steady.Factors
     monkeypatch.setattr(steady, "Factors", lambda *given: factored.append(1) or honest(*given))
     sde = spiral()
-    density = Density(sde, spiral_dataset(), **MESH)
+    density = Density(**MESH).attached(sde, spiral_dataset())
     with torch.no_grad():
         value = density.loss()
     sde.gradient(loss := density.loss())
@@ -24,11 +24,11 @@ def test_value_gradient_and_curvature_at_one_point_share_their_factors(monkeypat
 
 def test_an_earlier_loss_keeps_its_gradient_and_leaves_no_trace_in_a_later_one():
     sde, dataset = spiral(), spiral_dataset()
-    density = Density(sde, dataset, **MESH)
+    density = Density(**MESH).attached(sde, dataset)
     earlier, expected = density.loss(), sde.gradient(density.loss())
     density.teleport = 0.1
     later = density.loss().item()
-    assert later == Density(sde, dataset, **MESH | {"teleport": 0.1}).loss().item()
+    assert later == Density(**MESH | {"teleport": 0.1}).attached(sde, dataset).loss().item()
     assert later != pytest.approx(earlier.item())
     assert torch.equal(sde.gradient(earlier), expected)
     shaken(sde, 0.1)

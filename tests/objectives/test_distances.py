@@ -47,7 +47,7 @@ def test_zero_at_agreement_and_finite_on_disjoint_supports(name):
     assert mass.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("name", [name for name, kind in DISTANCES.items() if kind.gauss_newton])
+@pytest.mark.parametrize("name", [name for name, kind in DISTANCES.items() if kind.has_curvature])
 def test_curvature_is_the_hessian_at_agreement(name):
     distance, target = DISTANCES[name](), two_measures(SMALL)[0]
     hessian = torch.autograd.functional.hessian(lambda mass: distance(mass, target, SMALL), target)

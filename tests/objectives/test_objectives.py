@@ -1,38 +1,39 @@
-import math
+from dataclasses import replace
 
 import pytest
 import torch
-from planted import SPIRAL, move, needs_cuda, normal, shaken, spiral, spiral_dataset
+from planted import SPIRAL, move, needs_cuda, normal, sde_of, shaken, spiral, spiral_dataset
 from torch.testing import assert_close
 
+from invmeas import Equations
 from invmeas.dynamics import flatten
-from invmeas.filtering.flow import Flow
-from invmeas.filtering.kalman import FLOOR, Windows, kalman, smoothed
 from invmeas.objectives import (
     Attraction,
-    Dataset,
     Density,
     Prior,
     Regression,
+    Reversibility,
     Stationarity,
     Transitions,
 )
 
 MESH = {"cells": [20, 20, 20], "trust": 1e3, "smoothing": 1, "scheme": "central", "teleport": 1e-6}
+STATES = spiral_dataset().states
 OBJECTIVES = {
-    "prior": Prior,
-    "regression": lambda d, e: Regression(d, e, e.states, e.states @ SPIRAL.T.to(e.states)),
-    "attraction": lambda d, e: Attraction(d, e, trust=100, pull=2.0),
-    "density": lambda d, e: Density(d, e, **MESH),
-    "density_js": lambda d, e: Density(d, e, distance="js", **MESH),
-    "density_l2": lambda d, e: Density(d, e, distance="l2", **MESH),
-    "stationarity": lambda d, e: Stationarity(d, e, budget=4000, features=[20] * 3, slack=1e-3),
-    "transitions": lambda d, e: Transitions(d, e, lead=0.1, budget=3200),
+    "prior": Prior(),
+    "regression": Regression(STATES, STATES @ SPIRAL.T),
+    "attraction": Attraction(trust=100, pull=2.0),
+    "density": Density(**MESH),
+    "density_js": Density(distance="js", **MESH),
+    "density_l2": Density(distance="l2", **MESH),
+    "density_own": Density(distance=lambda p, q: (p.sqrt() - q.sqrt()).square().sum(), **MESH),
+    "stationarity": Stationarity(budget=4000, features=[20] * 3, slack=1e-3),
+    "transitions": Transitions(lead=0.1, budget=3200),
 }
 
 
 def built(name, sde, dataset):
-    objective = OBJECTIVES[name](sde, dataset)
+    objective = OBJECTIVES[name].attached(sde, dataset)
     objective.refresh()
     return objective
 
@@ -50,8 +51,7 @@ def along(objective, direction, step):
 
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_the_gradient_is_the_losss_slope(name):
-    # A mesh's blur leaves the sensor's level to the other objectives.
-    sde = spiral(sensor_noise=0.1 if name.startswith("density") else None)
+    sde = spiral(sensor_noise=None)
     objective = built(name, shaken(sde, 0.1), spiral_dataset(sensor_noise=0.1))
     shaken(sde, 1e-3, seed=5)
     objective.refresh()
@@ -94,57 +94,46 @@ def test_only_transitions_tell_the_direction():
     assert loss_of_mirroring("transitions") > 1000
 
 
-class TestKalman:
-    GAP, SENSOR, LENGTH = 0.4, 0.3, 5
-
-    @pytest.fixture
-    def run(self):
-        sde = spiral(self.SENSOR).requires_grad_(False)
-        observed = normal(1, self.LENGTH + 1, 2)
-
-        def run(gaps):
-            windows = Windows(observed, self.GAP * observed.new_tensor([gaps]))
-            flow = Flow.run(sde, observed[:, :-1], windows.gaps, 16)
-            return windows, flow, kalman(sde, windows, flow, flow.ends(sde))
-
-        return run
-
-    def posterior(self, observed):
-        """All the states' means (n, 2) and covariances (n, 2, 2) by one dense least squares."""
-        count, identity = len(observed), torch.eye(2).double()
-        rows, variance = torch.eye(count).double(), self.SENSOR**2 + FLOOR
-        carrier = torch.matrix_exp(self.GAP * SPIRAL).contiguous()
-        kicks = torch.kron(rows[1:], identity) - torch.kron(rows[:-1], carrier)
-        precision = kicks.T @ kicks / (1 - math.exp(-self.GAP)) + rows.kron(identity) / variance
-        covariance = precision.inverse()
-        blocks = covariance.reshape(count, 2, count, 2).diagonal(0, 0, 2).permute(2, 0, 1)
-        return (covariance @ observed.flatten() / variance).view(-1, 2), blocks
-
-    def test_the_filter_is_exact_for_a_linear_drift(self, run):
-        windows, _, filtered = run([1] * self.LENGTH)
-        for gap in range(self.LENGTH):
-            means, covariances = self.posterior(windows.observed[0, : gap + 1])
-            assert_close(filtered.starts[0, gap], means[-1], atol=1e-5, rtol=0)
-            assert_close(filtered.doubts[0, gap], covariances[-1], atol=1e-5, rtol=0)
-
-    def test_the_smoother_is_exact_and_stops_at_a_break(self, run):
-        windows, flow, filtered = run([1, 1, 0, 1, 1])
-        means = torch.cat([self.posterior(part)[0] for part in windows.observed[0].split(3)])
-        assert_close(smoothed(filtered, windows, flow)[0], means[:-1], atol=1e-5, rtol=0)
+def test_score_matching_finds_the_gradient_flow_of_a_rotating_cloud():
+    sde, dataset = spiral(), spiral_dataset(records=1000, length=10, gap=3.0)
+    objective = Reversibility(budget=10_000).attached(sde, dataset)
+    velocity, gradient = sde.blocks["velocity"], sde.gradient(objective.loss())
+    with torch.no_grad():
+        step = torch.linalg.solve(objective.curvature()[velocity, velocity], gradient[velocity])
+    found = (sde.velocity.weights - step.view(3, 2))[1:]
+    assert_close(found, -torch.eye(2).double() / 2, atol=0.02, rtol=0)
 
 
-def test_no_window_spans_two_records():
-    dataset = spiral_dataset(records=7, length=6)
-    windows = Windows.cut(dataset, stride=1, length=8, count=100)
-    assert windows.gaps[windows.gaps > 0].tolist() == pytest.approx([0.4] * 7 * 5)
+def test_a_strongly_correlated_diffusion_is_not_clipped():
+    """With v = -x, the covariance is D itself. Clipping would add 0.2 to one variance."""
+    matrix = torch.tensor([[1.0, 0.45], [0.45, 0.25]]).double()
+    sde = sde_of(Equations(["-k*x", "-k*y"], {"k": 1}), diffusion=matrix)
+    density = Density(**MESH | {"cells": [0, 80], "smoothing": 0}).attached(sde, spiral_dataset())
+    density.refresh()
+    found = density.base.centres.T.cov(aweights=density.mass().detach(), correction=0)
+    assert_close(found, matrix, atol=0.06, rtol=0)
+
+
+def test_records_at_different_rates_all_keep_their_transitions():
+    quick, slow = spiral_dataset(20, gap=0.02), spiral_dataset(3, gap=1.5)
+    parts = {k: torch.cat([getattr(quick, k), getattr(slow, k)]) for k in ("states", "times")}
+    both = replace(
+        quick,
+        **parts,
+        observed=parts["states"],
+        record=torch.cat([quick.record, 20 + slow.record]),
+        weights=torch.full_like(parts["times"], 1 / len(parts["times"])),
+    )
+    gaps = built("transitions", spiral(), both).parts[1].windows.gaps
+    assert gaps[gaps > 0].tolist() == pytest.approx([1.5] * 3 * 32)
 
 
 @needs_cuda
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", [name for name in OBJECTIVES if name != "regression"])
 def test_cuda_gives_the_same_loss(name):
     dataset = spiral_dataset()
-    tensors = (dataset.states, dataset.weights, dataset.times, dataset.record)
-    moved = Dataset(*(tensor.cuda() for tensor in tensors), lag=None, seed=0)
+    names = ("observed", "states", "weights", "times", "record")
+    moved = replace(dataset, **{name: getattr(dataset, name).cuda() for name in names})
     expected = built(name, shaken(spiral()), dataset).loss()
     found = built(name, shaken(spiral()).cuda(), moved).loss()
     assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-6)

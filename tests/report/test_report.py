@@ -9,7 +9,8 @@ from invmeas.data import Recording
 from invmeas.data.examples import Source
 from invmeas.report.fit import Findings, fit_page, fit_pictures
 from invmeas.report.tables import write_csv
-from invmeas.training import Fitting, Settings, observe
+from invmeas.training import SDEDataModule, SDEModule
+from invmeas.training.trainer import train
 
 NAME = r"<script>$\frac$ & 'more'"
 RECIPE = {
@@ -52,10 +53,11 @@ class Page(HTMLParser):
 def test_the_report_is_self_contained_and_names_stay_text(dimension, members, expected):
     samples = np.random.default_rng(0).normal(size=(300, dimension))
     recording = Recording(samples, None, tuple(f"{NAME}{k}" for k in range(dimension)), ())
-    settings = Settings(velocity=invmeas.Polynomial(1), recipe=RECIPE, members=members)
-    fitting = Fitting(observe(recording, dimension=dimension, lag=None, init=None), settings)
-    model, source = fitting.run(), Source(recording, NAME)
-    findings = Findings(model, source, fitting.observations, fitting.journal.entries)
+    module = SDEModule(invmeas.Polynomial(1), recipe=RECIPE, members=members)
+    train(module, data := SDEDataModule(recording, dimension=dimension))
+    findings = Findings(
+        module.model(), Source(recording, NAME), data.fitted, module.journal.entries
+    )
     pictures = fit_pictures(findings)
     assert list(pictures) == expected
     assert all(picture.pixels.std() > 5 for picture in pictures.values())

@@ -2,10 +2,10 @@ import pytest
 import torch
 from planted import normal, sde_of
 
-from invmeas import Equations, InputError
+from invmeas import MLP, Equations, InputError, PiecewiseConstant
 from invmeas.dynamics import flatten
 from invmeas.objectives import Regression
-from invmeas.training.optimizers import MOST_PARAMETERS, OPTIMIZERS, choose_optimizer
+from invmeas.training.optimizers import MOST_PARAMETERS, OPTIMIZERS, make_optimizer
 
 TRUTH = {"a": 1.3, "b": 0.7, "c": -0.4}
 
@@ -13,14 +13,14 @@ TRUTH = {"a": 1.3, "b": 0.7, "c": -0.4}
 class Planted:
     """Least squares that is nonlinear in its parameters, and zero at `TRUTH`."""
 
-    clocked = False
+    uses_times, has_curvature = False, True
 
     def __init__(self):
         formulas = ["sin(a*x) + c*y", "exp(b*y) * a"]
         points = normal(60, 2) / 2
         target = sde_of(Equations(formulas, TRUTH)).drift(points).detach()
         self.sde = sde_of(Equations(formulas, dict.fromkeys(TRUTH, 1.0)), diffusion=1.0)
-        self.objective = Regression(self.sde, None, points, target)
+        self.objective = Regression(points, target).attached(self.sde, None)
         self.curvature = self.objective.curvature
 
     def value(self):
@@ -38,11 +38,17 @@ class Planted:
 
 @pytest.mark.parametrize(
     ("name", "rounds", "tolerance"),
-    [("gauss_newton", 5, 1e-4), ("lbfgs", 2, 1e-4), ("cg", 3, 1e-4), ("adam", 25, 1e-2)],
+    [
+        ("gauss_newton", 5, 1e-4),
+        ("lbfgs", 2, 1e-4),
+        ("cg", 3, 1e-4),
+        ("adam", 25, 1e-2),
+        (torch.optim.RMSprop, 25, 1e-2),
+    ],
 )
 def test_each_finds_planted_parameters(name, rounds, tolerance):
     problem = Planted()
-    optimizer = OPTIMIZERS[name](problem)
+    optimizer = make_optimizer(name, problem)
     for _ in range(rounds):
         optimizer.step(problem.closure)
     assert problem.found() == pytest.approx(TRUTH, abs=tolerance)
@@ -54,7 +60,7 @@ def test_held_parameters_stay(name):
     problem.sde.velocity.requires_grad_(False)
     problem.objective.loss = lambda: (flatten(problem.sde) - 3).square().sum() / 2
     problem.curvature = lambda: torch.eye(4, dtype=torch.float64)
-    OPTIMIZERS[name](problem).step(problem.closure)
+    make_optimizer(name, problem).step(problem.closure)
     assert problem.found() == dict.fromkeys(TRUTH, 1.0)
     assert problem.sde.log_rate > 0.1
 
@@ -63,22 +69,28 @@ def test_held_parameters_stay(name):
 def test_a_step_that_finds_nothing_lower_is_taken_back(name):
     problem = Planted()
     problem.value = lambda: torch.inf
-    OPTIMIZERS[name](problem).step(problem.closure)
+    make_optimizer(name, problem).step(problem.closure)
     assert problem.found() == dict.fromkeys(TRUTH, 1.0)
 
 
 @pytest.mark.parametrize(
-    ("parameters", "has_curvature", "cause"),
-    [(10, False, "Wasserstein"), (None, True, "on faces"), (MOST_PARAMETERS + 1, True, "at most")],
+    ("velocity", "has_curvature", "cause"),
+    [
+        (MLP(), False, "Wasserstein"),
+        (PiecewiseConstant(), True, "on faces"),
+        (MLP(MOST_PARAMETERS), True, "at most"),
+    ],
 )
-def test_where_gauss_newton_does_not_suit(parameters, has_curvature, cause):
-    assert choose_optimizer(None, parameters, has_curvature) == "lbfgs"
-    assert choose_optimizer("adam", parameters, has_curvature) == "adam"
+def test_where_gauss_newton_does_not_suit(velocity, has_curvature, cause):
+    problem = Planted()
+    problem.sde, problem.has_curvature = sde_of(velocity), has_curvature
+    assert make_optimizer(None, problem).name == "lbfgs"
+    assert make_optimizer("adam", problem).name == "adam"
     with pytest.raises(InputError, match=f"{cause}.*choose lbfgs"):
-        choose_optimizer("gauss_newton", parameters, has_curvature)
+        make_optimizer("gauss_newton", problem)
 
 
 def test_gauss_newton_is_the_default_and_unknown_names_list_the_rest():
-    assert choose_optimizer(None, MOST_PARAMETERS, True) == "gauss_newton"
+    assert make_optimizer(None, Planted()).name == "gauss_newton"
     with pytest.raises(InputError, match=r"'sgd'.*lbfgs"):
-        choose_optimizer("sgd", 10, True)
+        make_optimizer("sgd", Planted())

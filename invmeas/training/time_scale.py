@@ -8,34 +8,39 @@ import torch
 from scipy.signal import find_peaks
 from torch import Tensor
 
-from invmeas.dynamics import SDE, march
-from invmeas.objectives import Dataset
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import SDE
+from invmeas.dynamics.integrate import held
 
 PAIRS = 512
 LONGEST_GAP = 70.0  # in the model's own unit of time: about ten turns
+NEIGHBOURS = 8  # whose successors predict a sample's
+UNEVEN = 6.0  # how much a difference of one usual gap counts among them, in standard deviations
 LEAST_SKILL = 0.12  # what chance gives with that many pairs is below this
 
 
 @dataclass(frozen=True)
 class Reading:
-    """At `factor` times its pace, the model explains a share `skill` of the next sample."""
+    """At `factor` times its speed, the model explains a share `skill` of the next sample."""
 
     factor: float
     skill: float
-    period: float  # of the model at that pace, in the user's time; infinite if it does not turn
+    period: float  # of the model at that speed, in the user's time; infinite if it does not turn
     outclassed: bool = False  # another model of its form fits the distribution far better
 
 
 @torch.no_grad()
 def readings(sde: SDE, dataset: Dataset) -> list[Reading]:
-    """Every pace at which the model's skill peaks, from one simulation of each pair's start."""
-    earlier, later, gaps = dataset.pairs(dataset.memory, PAIRS)
-    step, noise = sde.time_step(earlier), sde.noise(dataset.generator())
+    """Every speed at which the model's skill peaks, from one simulation of each pair's start."""
+    first, second, gaps = dataset.sampling.pairs(dataset.sampling.memory, PAIRS)
+    earlier, later, points = dataset.states[first], dataset.states[second], dataset.points[first]
+    step, integrator = sde.time_step(points), sde.integrator(dataset.generator())
+    inputs = held(points[:, dataset.dimension :].repeat(2, 1))
     steps = min(2000, math.ceil(LONGEST_GAP / float(sde.rate) / step))
     # With two independent paths from each start, their product estimates the squared mean.
     predictable = earlier.square().mean(1)
     skills, echoes = [2 * (later * earlier).mean(1) - predictable], [predictable.mean()]
-    for state in march(sde.bind(), earlier.repeat(2, 1), steps * step, steps, noise):
+    for state in integrator.march(earlier.repeat(2, 1), steps * step, steps, inputs):
         one, other = state.chunk(2)
         predictable = (one * other).mean(1)
         skills.append((later * (one + other)).mean(1) - predictable)
@@ -49,12 +54,25 @@ def readings(sde: SDE, dataset: Dataset) -> list[Reading]:
     position = (spans[:, None] * relative).clamp(max=len(table) - 1.001)
     below = position.long()
     skill = table.gather(0, below).lerp(table.gather(0, below + 1), position - below).mean(1)
-    turn = step * first_return(torch.stack(echoes))
-    reach = max(3, min(len(skill), round(turn / step / 2) if turn < math.inf else len(skill)))
+    period = step * first_return(torch.stack(echoes))
+    reach = max(3, min(len(skill), round(period / step / 2) if period < math.inf else len(skill)))
     highest = torch.nn.functional.max_pool1d(skill[None], 2 * reach + 1, 1, reach)[0]
     factors = spans * step / gaps.max()
     peaks = ((skill == highest) & (skill > LEAST_SKILL)).nonzero()[:, 0]
-    return [Reading(float(factors[i]), float(skill[i]), turn / float(factors[i])) for i in peaks]
+    return [Reading(float(factors[i]), float(skill[i]), period / float(factors[i])) for i in peaks]
+
+
+def predictability(dataset: Dataset) -> float:
+    """The share of a sample's variance that the one before explains, through its neighbours."""
+    sampling = dataset.sampling
+    first, second, gaps = sampling.pairs(1, 2 * PAIRS)
+    earlier, later = sampling.signals[first], sampling.signals[second]
+    earlier = torch.cat([earlier, (gaps / gaps.mean())[:, None] * UNEVEN], 1)
+    count = min(NEIGHBOURS, len(first) // 3)
+    near = torch.cdist(earlier, earlier).fill_diagonal_(math.inf).topk(count, largest=False).indices
+    # The neighbours' mean brings in a share of their own scatter.
+    unexplained = (later - later[near].mean(1)).square().mean() / (1 + 1 / count)
+    return max(1 - float(unexplained / later.var(0).mean()), 1 - sampling.displacement(1))
 
 
 def first_return(correlation: Tensor) -> float:

@@ -6,9 +6,10 @@ from typing import Any
 
 from invmeas.data.series import counted
 from invmeas.errors import InputError
-from invmeas.model.base import Fitted, answer
+from invmeas.fitted.base import Fitted
+from invmeas.fitted.model import Model
+from invmeas.model.base import answer
 from invmeas.model.doubts import explained
-from invmeas.model.model import Model
 
 
 class Ensemble(Fitted):
@@ -21,7 +22,7 @@ class Ensemble(Fitted):
         given = list(members) if isinstance(members, Iterable) else []
         if not given or not all(isinstance(fitted, Fitted) for fitted in given):
             raise InputError("an ensemble is made from a list of one or more fitted models")
-        self._members = [member for fitted in given for member in fitted.members]
+        self._members: list[Any] = [member for fitted in given for member in fitted.members]
         self.notes = tuple(notes)
         if len(names := {member.names for member in self._members}) > 1:
             raise InputError(

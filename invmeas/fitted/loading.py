@@ -7,9 +7,9 @@ from torch import nn
 
 from invmeas.data.series import counted
 from invmeas.errors import InputError
+from invmeas.fitted.ensemble import Ensemble
+from invmeas.fitted.model import Model
 from invmeas.model import checkpoint
-from invmeas.model.ensemble import Ensemble
-from invmeas.model.model import Model
 
 
 def load(path: str | os.PathLike[str], *, velocity: nn.Module | None = None) -> Model | Ensemble:

@@ -1,0 +1,1 @@
+"""Physical questions, answered from the generator and from the flow."""

@@ -1,0 +1,1 @@
+"""The verdict: whether a model simulates like the data."""

@@ -1,0 +1,165 @@
+"""The likelihood of a Kalman filter's innovations over one set of windows."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import SDE, by_columns, flatten, normal_like
+from invmeas.filtering.estimation import even_steps, within_limits
+from invmeas.filtering.fisher import information
+from invmeas.filtering.flow import Flow
+from invmeas.filtering.kalman import Linearised, kalman, smoothed
+from invmeas.filtering.windows import Windows
+
+MOST_STEPS = 500
+FEWEST_ROWS, ROWS_PER_PARAMETER = 5000, 10  # of the Jacobian behind the curvature
+EXACT = 5e-4  # a variance of the innovations
+
+
+class Innovations:
+    """`weight` times a Student likelihood with so many `tails`, its degrees of freedom.
+
+    The filter's Gaussian picture is biased where paths spread far within a gap. `debias` runs it
+    on records simulated from the model too, and subtracts the gradient that it has there. Where the
+    process noise is instead faint beside the sensor's, the bias comes from linearising about a
+    noisy state, and linearising about the smoothed state removes it.
+    """
+
+    def __init__(
+        self,
+        sde: SDE,
+        dataset: Dataset,
+        windows: Windows,
+        weight: float,
+        tails: float,
+        debias: bool,
+    ) -> None:
+        self.sde, self.dataset, self.windows, self.probes = (
+            sde,
+            dataset,
+            windows,
+            dataset.draw(1000),
+        )
+        self.weight, self.tails, self.debias = weight, tails, debias
+        self.counts = windows.counts.T
+        widths = range(windows.observed.shape[2] + 1)
+        self.steepness = windows.gaps.new_tensor([_steepness(m, tails) for m in widths])[
+            self.counts
+        ]
+        self.bias, self.steps = torch.zeros_like(flatten(sde).detach()), 0
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        """Linearise about the filter's latest estimates, and find the bias there."""
+        sde, windows, first = self.sde, self.windows, not self.steps
+        self.steps = steps_across(sde, self.dataset, windows)
+        spreading = sde.variance_within(self.probes, windows.gaps.amax(1).median())
+        calm = not self.dataset.partial and bool(spreading.mean() < sde.sensor().mean() / 4)
+        debiasing = self.debias and not calm
+        if first or (debiasing and not self.dataset.partial):
+            self.flow = self._linearise(windows, self.dataset.states[windows.rows])
+        else:
+            self.flow = Flow.run(
+                sde, windows, self._estimates(windows, self.flow, calm), self.steps
+            )
+        self.bias = torch.zeros_like(self.bias)
+        if debiasing:
+            self.bias = torch.stack([self._gradient(*run) for run in self._simulated()]).mean(0)
+
+    def loss(self) -> Tensor:
+        tilt = self.bias @ (flatten(self.sde) - self.flow.parameters)
+        return self._misfit(self.windows, self.flow) - tilt
+
+    def curvature(self) -> Tensor:
+        """Fisher's information, from enough of the windows to estimate it."""
+        size = self.sde.blocks.size("velocity")
+        rows = max(FEWEST_ROWS, ROWS_PER_PARAMETER * size)
+        # A network's units each serve a small part of the data, and more windows meet them all.
+        met = 4 * ROWS_PER_PARAMETER * size * self.sde.velocity.flexible
+        some = slice(-(-max(rows, met) * len(self.windows) // int(self.counts.sum())))
+        windows, flow, generator = self.windows[some], self.flow[some], self.dataset.generator()
+        matrix = information(self.sde, windows, flow, self.tails, rows, generator)
+        return self.weight * len(self.windows) / len(windows) * matrix
+
+    @torch.no_grad()
+    def smoothed_states(self) -> Tensor:
+        """(W, L + 1, d), at the present parameters."""
+        return self._estimates(self.windows, self.flow, True)
+
+    def _linearise(self, windows: Windows, states: Tensor) -> Flow:
+        """The flow from `states`, or from the filter's estimates if the sensor is noisy."""
+        flow = Flow.run(self.sde, windows, states, self.steps)
+        if self.sde.sensor().max() < 1e-4 and not self.dataset.partial:
+            return flow
+        return Flow.run(self.sde, windows, self._estimates(windows, flow, False), self.steps)
+
+    @torch.no_grad()
+    def _estimates(self, windows: Windows, flow: Flow, smooth: bool) -> Tensor:
+        """Of the states. Until the filter has found a hidden state, later rows must help."""
+        model = Linearised.of(self.sde, windows, flow, flow.ends(self.sde))
+        filtered = kalman(model)
+        states = filtered.states(flow.anchors)
+        if smooth or windows.burn_in:
+            hindsight = smoothed(model, filtered, flow.anchors)
+            states = hindsight if smooth else states.where(windows.settled[..., None], hindsight)
+        return within_limits(self.sde, states, flow.anchors)
+
+    def _misfit(self, windows: Windows, flow: Flow) -> Tensor:
+        filtered = kalman(Linearised.of(self.sde, windows, flow, flow.ends(self.sde)))
+        surprise = (filtered.distances / self.tails).log1p()
+        terms = self.steepness * surprise + filtered.log_determinants
+        return self.weight * terms[self.counts > 0].sum() / 2
+
+    def _gradient(self, windows: Windows, states: Tensor) -> Tensor:
+        flow = self._linearise(windows, states)
+        with torch.enable_grad():
+            return self.sde.gradient(self._misfit(windows, flow))
+
+    def _simulated(self) -> list[tuple[Windows, Tensor]]:
+        """Two records like the data's, and their states. Opposite noise makes most cancel."""
+        sde, windows, generator = self.sde, self.windows, self.dataset.generator()
+
+        def mirrored(like: Tensor, generator: torch.Generator) -> Tensor:
+            half = normal_like(like[: len(windows)], generator)
+            return torch.cat([half, -half])
+
+        integrator = sde.integrator(generator, torch.float32, mirrored)
+        step, drive = float(windows.gaps.max()) / self.steps, windows.drive
+        # Driven paths must start where the drive has the data start.
+        path = [by_columns(self.flow.anchors[:, 0 if drive else -2].float().repeat(2, 1))]
+        for gap, rows in zip(
+            windows.gaps.repeat(2, 1).T, windows.rows.repeat(2, 1).T, strict=False
+        ):
+            path.append(
+                integrator.advance(
+                    path[-1], gap[:, None], step, drive.after(rows) if drive else None
+                )
+            )
+        states = torch.stack(path, 1).double().chunk(2)
+        noise = sde.sensor().sqrt() * mirrored(windows.observed, generator)
+        runs = []
+        for half, errors in zip(states, noise.chunk(2), strict=True):
+            seen = sde.observe(windows.points(half).flatten(0, 1)).view_as(errors) + errors
+            simulated = replace(
+                windows, observed=seen.where(windows.observed.isfinite(), torch.nan)
+            )
+            runs.append((simulated, half if self.dataset.partial else seen))
+        return runs
+
+
+def steps_across(sde: SDE, dataset: Dataset, windows: Windows) -> int:
+    """The integrator's steps across each gap of the windows."""
+    longest, probes = float(windows.gaps.max()), dataset.draw(1000)
+    noise = sde.variance_within(probes, longest).max() + sde.sensor().max()
+    # Nearly exact data would let the fit learn the integrator's error.
+    fineness = 2 if noise < EXACT and not dataset.delayed else 1
+    return min(even_steps(longest, sde.time_step(probes) / fineness), MOST_STEPS)
+
+
+def _steepness(dimension: int, tails: float) -> float:
+    """The factor on Student's loss that makes it find the true covariance of Gaussian data."""
+    lengths = torch.linspace(0.005, 12, 1200, dtype=torch.float64)
+    chi = ((dimension - 1) * lengths.log() - lengths.square() / 2).softmax(0)
+    return dimension / float(chi @ (1 / (1 + tails / lengths.square())))

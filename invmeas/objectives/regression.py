@@ -1,0 +1,74 @@
+"""Objectives that are quadratic in the drift: regression, and score matching."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import DRIFT, SDE
+from invmeas.linalg import gram
+from invmeas.objectives.objective import Objective
+
+SHIFT = 1e-2  # of the central differences that give the drift's divergence
+
+
+@dataclass(eq=False)
+class Regression(Objective):
+    """Least squares between the drift and `target` velocities (n, d) at `points`."""
+
+    points: Tensor
+    target: Tensor
+
+    def setup(self) -> None:
+        self.weight = 3 / self.target.square().mean()
+
+    def loss(self) -> Tensor:
+        misfit = (self.sde.drift(self.points) - self.target)[:, self.sde.learned]
+        return self.weight * misfit.square().sum() / 2
+
+    def curvature(self) -> Tensor:
+        slopes = self.sde.slopes(self.points).flatten(0, 1)
+        return self.sde.blocks.embed(self.weight * gram(slopes), *DRIFT)
+
+
+@dataclass(eq=False, kw_only=True)
+class Reversibility(Objective):
+    """The distance of v from the gradient flow D grad log rho, by Hyvarinen's score matching.
+
+    With s = D^-1 v it is n E[|s|^2 + 2 div s] / 4, over at most `budget` of the n samples. Of all
+    the flows that have the data's distribution, that one alone carries no current.
+    """
+
+    budget: int
+
+    @property
+    def description(self) -> str:
+        return "score matching, which gives the flow without a current"
+
+    def suits(self, sde: SDE, dataset: Dataset) -> bool:
+        root = sde.root(dataset.points[:1])
+        regular = root.ndim == 2 and bool(root.det() != 0)
+        return regular and not (sde.known or sde.sensor().any() or dataset.partial)
+
+    def setup(self) -> None:
+        dataset = self.dataset
+        rows = dataset.choose(len(dataset), self.budget)
+        self.points, weights = dataset.points[rows], dataset.weights[rows]
+        self.weights = len(rows) * weights / weights.sum()
+        self.inverse = self.sde.diffusion_at(self.points).detach().inverse()
+
+    def loss(self) -> Tensor:
+        def score(points: Tensor) -> Tensor:
+            return self.sde.drift(points) @ self.inverse
+
+        shifts = SHIFT * torch.eye(len(self.inverse), self.points.shape[1]).to(self.points)
+        divergence = sum(
+            (score(self.points + shift) - score(self.points - shift))[:, axis] / (2 * SHIFT)
+            for axis, shift in enumerate(shifts)
+        )
+        return self.weights @ (score(self.points).square().sum(1) + 2 * divergence) / 4
+
+    def curvature(self) -> Tensor:
+        slopes = self.weights.sqrt()[:, None, None] * self.inverse @ self.sde.slopes(self.points)
+        return self.sde.blocks.embed(gram(slopes.flatten(0, 1)) / 2, *DRIFT)

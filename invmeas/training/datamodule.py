@@ -1,0 +1,73 @@
+"""The Lightning data module: a recording, cleaned and split."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+
+from invmeas.data import Observations, prepare
+from invmeas.data.cleaning import Clean
+from invmeas.errors import InputError
+from invmeas.training.settings import Settings
+
+ROUNDS = 20  # of an epoch
+
+
+class SDEDataModule(LightningDataModule):
+    """A recording for an `SDEModule`. The arguments are those of `invmeas.fit`.
+
+    Every round of a fit sees all the data, so a batch is only the round's number, and an epoch is
+    20 rounds. The last `holdout` of each record is kept for validation.
+
+    Once a module has prepared it, `whole` holds all the observations and `fitted` the rest.
+    """
+
+    whole: Observations
+    fitted: Observations
+
+    def __init__(
+        self,
+        samples: Any,
+        times: Any = None,
+        *,
+        holdout: float | None = None,
+        dimension: int | None = None,
+        lag: float | str | None = None,
+        names: Sequence[str] | None = None,
+        clean: Clean = True,
+    ) -> None:
+        super().__init__()
+        if holdout and not 0 < holdout < 1:
+            raise InputError(f"holdout must lie between 0 and 1, not {holdout}")
+        self.samples, self.times, self.holdout = samples, times, holdout or None
+        self.dimension, self.lag, self.names, self.clean = dimension, lag, names, clean
+        self._settings: Settings | None = None
+
+    def prepare_for(self, settings: Settings) -> None:
+        """Clean and split the samples, in the coordinates of `init` unless others are asked for."""
+        if settings is self._settings:
+            return
+        dimension, lag = self.dimension, None if self.lag == "auto" else self.lag
+        if settings.init is not None:
+            embedding = settings.init.members[0].provenance.embedding
+            dimension = dimension or len(settings.init.names)
+            lag = lag or (embedding.lag if embedding else None)
+        options: dict[str, Any] = {"dimension": dimension, "lag": lag, "names": self.names}
+        self.whole = prepare(self.samples, self.times, clean=self.clean, **options)
+        self.fitted = self.whole.split(self.holdout)[0] if self.holdout else self.whole
+        self._settings = settings
+
+    def fingerprint(self) -> str:
+        """Of the prepared data, by which a resumed fit knows them."""
+        digest, data = hashlib.sha256(), self.fitted
+        for array in (data.states, data.times, data.record):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def train_dataloader(self) -> range:
+        return range(ROUNDS)
+
+    def val_dataloader(self) -> range:
+        return range(1 if self.holdout else 0)

@@ -1,0 +1,44 @@
+"""Scores of a model on the ends of the records, which it was not fitted to."""
+
+from dataclasses import replace
+
+from invmeas.data import Observations
+from invmeas.errors import InputError
+from invmeas.fitted import Fitted
+from invmeas.model import Member
+from invmeas.model.skill import Skill, forecast_skill
+from invmeas.training.datamodule import SDEDataModule
+from invmeas.training.scoring import Trial, energy_score
+from invmeas.training.settings import Settings
+
+
+def validation_loss(member: Member, data: SDEDataModule, memory: int) -> float:
+    """The CRPS of forecasts of the held-out ends, or without times their energy score."""
+    whole, heads = data.whole.series, data.fitted.series
+    if data.whole.spacing is None:
+        return energy_score(member, [r[len(h) :] for r, h in zip(whole, heads, strict=True)])
+    since = [0.0 if head.times is None else head.times[-1] for head in heads]
+    return float(Trial.of(whole, memory, since).errors(member).nanmean())
+
+
+def require_times(data: SDEDataModule, settings: Settings) -> None:
+    """Refuse, before the fit, a holdout that no forecast could score."""
+    data.prepare_for(settings)
+    if data.holdout and data.whole.spacing is None:
+        raise InputError("holdout scores forecasts, which need times: give them, or holdout=0")
+
+
+def score_holdout(model: Fitted, whole: Observations, holdout: float) -> Skill | None:
+    """The skill of the model's forecasts, which is also added to its summary.
+
+    Where there can be none, the summary says why.
+    """
+    skill, values, times = None, [r.values for r in whole.series], [r.times for r in whole.series]
+    try:
+        skill = forecast_skill(model, values, times, holdout=holdout)
+        note = str(skill)
+    except InputError as error:
+        note = f"The last {holdout:.0%} was held out, but cannot be scored: {error}."
+    for member in model.members:
+        member.provenance = replace(member.provenance, notes=(*member.provenance.notes, note))
+    return skill

@@ -1,0 +1,104 @@
+"""Scouting a form from several starts, and setting its time scale from the timestamps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from invmeas.training import starts, time_scale
+from invmeas.training.candidate import Candidate
+from invmeas.training.descent import Steps
+from invmeas.training.identifiability import fixes_time_scale, is_rival
+from invmeas.training.recipe import Recipe, Stage
+from invmeas.training.runner import Runner, can_run
+from invmeas.training.starts import Start
+
+TIE = 5.0  # in log-likelihood
+SLACK = 3e-3  # a diffusion, at unit variance and speed
+
+
+@dataclass(frozen=True, eq=False)
+class Multistart:
+    """`blank` is the form, unfitted. `even` and `period` are for telling aliases apart."""
+
+    blank: Candidate
+    recipe: Recipe
+    runner: Runner
+    even: bool
+    period: float | None
+
+    def scout(
+        self, group: Sequence[Start], stages: Sequence[Stage], first: int
+    ) -> Steps[list[Candidate]]:
+        """Run `stages` from each start, until the best has been reached twice."""
+        scouted: list[Candidate] = []
+        for number, start in enumerate(group, first):
+            scouted.append((yield from self._scouted(start, stages, number)))
+            losses = sorted(candidate.loss for candidate in scouted)
+            if len(scouted) % 2 == 0 and losses[1] - losses[0] < TIE:
+                break
+        return scouted
+
+    def ranked(self, scouted: Sequence[Candidate]) -> list[tuple[Candidate, float | None]]:
+        """From most to least credible, each with the factor on its speed that the times ask for.
+
+        They are ranked by their agreement with the timestamps if they have any, and else by loss.
+        """
+        dataset = self.blank.dataset
+        unset = [candidate for candidate in scouted if dataset.timed and not candidate.clocked]
+        found = [(c, reading) for c in unset for reading in time_scale.readings(c.sde, dataset)]
+        if found and fixes_time_scale(found[0][0].sde, dataset):
+            found = [(c, r) for c, r in found if abs(math.log(r.factor)) < 0.3] or found
+        # A flexible velocity fits a distribution in either direction, so its loss says nothing.
+        bar = math.inf if self.blank.sde.velocity.flexible else min(c.loss for c in scouted) + TIE
+        readings = [replace(reading, outclassed=c.loss > bar) for c, reading in found]
+        order, aliased = time_scale.rank(readings, self.even, self.period)
+        if order:
+            aliased = aliased and not starts.follows_motion(dataset, self.period)
+            return [(replace(found[i][0], aliased=aliased), found[i][1].factor) for i in order]
+
+        def rivalled(candidate: Candidate) -> bool:
+            ties = (other for other in scouted if other.loss < candidate.loss + TIE)
+            return any(is_rival(candidate.sde, other.sde, dataset) for other in ties)
+
+        by_loss = sorted(scouted, key=lambda candidate: candidate.loss)
+        return [(replace(c, rivalled=len(scouted) > 1 and rivalled(c)), None) for c in by_loss]
+
+    def retimed(self, candidate: Candidate, factor: float) -> Steps[Candidate]:
+        """On the timestamps' clock, at `factor` times its speed."""
+        candidate = replace(candidate.copy(), clocked=True)
+        sde, points = candidate.sde, candidate.dataset.draw(500)
+        with torch.no_grad():
+            # Until the model keeps time exactly, the filter needs some noise to stay on the data.
+            sde.diffusion.set_level(
+                (sde.variance_within(points, 1 / sde.rate) / 2).clamp(min=SLACK)
+            )
+            sde.sensor.set_variance()
+            if sde.known:
+                return candidate
+            target = factor * sde.drift(points)
+            sde.log_rate.add_(math.log(factor))
+        if sde.velocity.standardised:
+            return candidate
+        return (yield from self.runner.regress(candidate, points, target))
+
+    def _scouted(self, start: Start, stages: Sequence[Stage], number: int) -> Steps[Candidate]:
+        candidate = replace(self.blank.copy(), clocked=start.rate is not None)
+        sde, dataset = candidate.sde, candidate.dataset
+        sde.draw_velocity(dataset.seed * self.recipe.starts + number)
+        rate = start.rate or starts.natural_rate(sde, dataset)
+        sde.log_rate.data.fill_(math.log(rate))
+        sde.diffusion.set_level(
+            self.recipe.diffusion if start.diffusion is None else start.diffusion
+        )
+        if start.sensor is not None:
+            sde.sensor.set_variance(start.sensor)
+        if start.points is not None and start.target is not None:
+            target = start.target * (1 if candidate.clocked else rate)
+            candidate = yield from self.runner.regress(candidate, start.points, target)
+        for stage in stages:
+            if can_run(stage, candidate) and not (stage.cold and start.warm):
+                candidate = yield from self.runner.run(stage, candidate)
+        # Only objectives that use the timestamps keep the start's clock.
+        return replace(candidate, clocked=candidate.used_times)

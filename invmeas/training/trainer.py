@@ -1,0 +1,100 @@
+"""A trainer that leaves the process around it as it found it."""
+
+import logging
+import signal
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks.progress import ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from invmeas.errors import InputError
+from invmeas.training.datamodule import SDEDataModule
+from invmeas.training.module import SDEModule
+
+
+def train(
+    module: SDEModule,
+    data: SDEDataModule,
+    *,
+    accelerator: str = "cpu",
+    callbacks: Sequence[Callback] = (),
+    logger: Any = None,
+    validate: bool = False,
+) -> None:
+    """Take the module to the end of its fit, unless a callback stops it.
+
+    A cluster's variables mean nothing here, and neither does a checkpoint in the working folder.
+    """
+    if accelerator not in ("cpu", "gpu"):
+        raise InputError(f"accelerator is cpu or gpu, not {accelerator!r}")
+    if accelerator == "gpu" and not torch.cuda.is_available():
+        raise InputError("accelerator is gpu, but PyTorch finds no CUDA device")
+    saving = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    with (
+        _quiet(),
+        _interruptible(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        TemporaryDirectory() as empty,
+    ):
+        _Guest(
+            accelerator=accelerator,
+            devices=1,
+            max_epochs=-1,
+            callbacks=list(callbacks),
+            logger=logger or False,
+            log_every_n_steps=1,
+            limit_val_batches=None if validate else 0,
+            enable_checkpointing=saving,
+            enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
+            enable_model_summary=False,
+            enable_autolog_hparams=False,
+            plugins=[LightningEnvironment()],
+            default_root_dir=None if saving else empty,
+        ).fit(module, datamodule=data)
+
+
+class _Guest(Trainer):
+    def _run_stage(self) -> None:
+        """Hand SIGTERM back, which Lightning would answer with the status 0 or not at all.
+
+        Its sanity check is left out too, since that initialises CUDA (Lightning issue 16262).
+        """
+        self._signal_connector.teardown()
+        if self.received_sigterm:
+            signal.raise_signal(signal.SIGTERM)
+        self.fit_loop.run()
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Lightning turns Ctrl-C into an exit, and ignores it from then on."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise stop.__context__ from None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Lightning greets every new trainer with advice."""
+    logger = logging.getLogger("lightning.pytorch")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        logger.setLevel(level)
