@@ -6,7 +6,10 @@ defaults:
   - velocity: auto
   - loss: auto
   - optimizer: auto
+  - objectives: none
   - recipe: default
+  - callbacks: none
+  - logger: none
   - trainer: default
   - experiment: null
 
@@ -22,6 +25,8 @@ bootstrap: null # true fits one resampling of the data, as a member of a sweep
 seed: null
 holdout: null # the share of each record's end that is kept for scoring forecasts
 clean: true # false takes the values as they are, and {transient: false} omits one step
+names: null # of the columns, for formulas and reports
+accelerator: ${trainer.accelerator} # cpu or gpu
 init: null # an earlier run to start from
 resume: null # an interrupted run to finish
 
@@ -35,5 +40,9 @@ hydra:
       loss        kl, js, l2, w2
       optimizer   gauss_newton, lbfgs, cg, adam
       recipe      default, paper
+      callbacks   early_stopping, model_checkpoint (both with holdout)
+      logger      csv
       trainer     default, gpu, quiet
       experiment  van_der_pol, lorenz63, lorenz96, hall_thruster, temperature, uncertainty_ensemble
+
+      --config-dir FOLDER adds options of your own to these groups, and to objectives.

@@ -1,1 +1,1 @@
-name: null # as the recipe has it
+# As the recipe has it.

@@ -1,1 +1,1 @@
-name: js
+_target_: invmeas.objectives.distances.JensenShannon

@@ -1,1 +1,1 @@
-name: kl
+_target_: invmeas.objectives.distances.KL

@@ -1,1 +1,1 @@
-name: l2
+_target_: invmeas.objectives.distances.L2

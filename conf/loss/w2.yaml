@@ -1,1 +1,1 @@
-name: w2
+_target_: invmeas.objectives.distances.Wasserstein

@@ -1,1 +1,3 @@
-name: adam
+_target_: torch.optim.Adam
+_partial_: true
+lr: 0.03

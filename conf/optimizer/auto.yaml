@@ -1,1 +1,1 @@
-name: null # as the recipe has it, or else the first that suits
+# As the recipe has it, or else the first that suits.

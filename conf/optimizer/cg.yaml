@@ -1,1 +1,2 @@
-name: cg
+_target_: invmeas.training.optimizers.ConjugateGradients
+_partial_: true

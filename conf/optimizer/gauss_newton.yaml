@@ -1,1 +1,2 @@
-name: gauss_newton
+_target_: invmeas.training.optimizers.GaussNewton
+_partial_: true

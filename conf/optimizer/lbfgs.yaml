@@ -1,1 +1,2 @@
-name: lbfgs
+_target_: invmeas.training.optimizers.LBFGS
+_partial_: true

@@ -1,6 +1,6 @@
 # A polynomial if the data accept one and otherwise a network, or the velocity of `init`.
 # Setting a key picks the velocity that has it.
-name: null
+_target_: invmeas.cli.parts.velocity_with
 width: null
 depth: null
 degree: null

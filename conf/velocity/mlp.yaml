@@ -1,3 +1,3 @@
-name: mlp
+_target_: invmeas.MLP
 width: null
 depth: null

@@ -1,2 +1,2 @@
-name: piecewise
+_target_: invmeas.PiecewiseConstant
 smoothness: null

@@ -1,2 +1,2 @@
-name: polynomial
+_target_: invmeas.Polynomial
 degree: null

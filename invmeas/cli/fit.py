@@ -17,14 +17,14 @@ from invmeas.cli.options import Options
 from invmeas.cli.resuming import Run
 from invmeas.cli.sources import open_source
 from invmeas.cli.stopping import StopOnSignal
-from invmeas.errors import InputError
 from invmeas.fitted import Fitted
 from invmeas.model import checkpoint
 from invmeas.report.fit import Findings, fit_page, fit_pictures
 from invmeas.training import SDEDataModule, SDEModule
+from invmeas.training.api import posed
 from invmeas.training.board import Board
 from invmeas.training.checkpoints import Checkpoints
-from invmeas.training.holdout import require_times, score_holdout
+from invmeas.training.holdout import score_holdout
 from invmeas.training.progress import Progress
 from invmeas.training.trainer import train
 
@@ -32,32 +32,21 @@ from invmeas.training.trainer import train
 def run(config: DictConfig, folder: Path) -> float:
     """Write the checkpoint, `metrics.json` and `report.html`, and return the verdict's `excess`."""
     options = Options.of(config)
-    job = Run.resumed(options, folder) if options.resume else Run(options, folder)
-    options, module = job.options, job.options.module()
-    module.journal, module.fingerprint, settings = job.journal, job.fingerprint, module.settings
-    source = open_source(options.data)
-    data = SDEDataModule(
-        source.recording,
-        holdout=options.holdout,
-        dimension=options.dimension,
-        lag=options.lag,
-        clean=options.clean,
-    )
-    try:
-        require_times(data, settings)
-    except InputError as error:
-        raise InputError(f"{source.title}: {error}") from None
+    job = Run.resumed(options, folder) if options["resume"] else Run(options, folder)
+    options, source = job.options, open_source(job.options["data"])
+    module, data = posed(source.recording, **options.keywords())
     job.fingerprint = job.fingerprint or data.fingerprint()
+    module.journal, module.fingerprint = job.journal, job.fingerprint
 
     with _watched(job) as board:
         start = time.perf_counter()
-        model = _fit(
-            module, data, job, [Progress(options.trainer["progress"]), *filter(None, [board])]
-        )
+        watchers = [Progress(options["trainer"]["progress"]), *filter(None, [board])]
+        model = _fit(module, data, job, watchers)
         seconds = time.perf_counter() - start
-        skill = score_holdout(model, data.whole, options.holdout) if options.holdout else None
+        skill = score_holdout(model, data.whole, data.holdout) if data.holdout else None
         findings = Findings(model, source, data.fitted, job.journal.entries, skill)
-        metrics = fit_metrics(findings, options, settings) | {"fit_seconds": seconds}
+        metrics = fit_metrics(findings, options, module.settings)
+        metrics |= {"loss": options.choices["loss"], "fit_seconds": seconds}
         pictures = fit_pictures(findings)
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2))
         (folder / "report.html").write_text(fit_page(findings, pictures), encoding="utf-8")
@@ -81,7 +70,7 @@ def run(config: DictConfig, folder: Path) -> float:
 @contextmanager
 def _watched(job: Run) -> Iterator[Board | None]:
     """The fit's TensorBoard, if the `trainer` group asks for one."""
-    if not job.options.trainer["tensorboard"]:
+    if not job.options["trainer"]["tensorboard"]:
         yield None
         return
     rounds = sum(entry["rounds"] for entry in job.journal.entries)  # done before an interruption
@@ -89,13 +78,13 @@ def _watched(job: Run) -> Iterator[Board | None]:
         yield board
 
 
-def _fit(module: SDEModule, data: SDEDataModule, job: Run, callbacks: list[Callback]) -> Fitted:
+def _fit(module: SDEModule, data: SDEDataModule, job: Run, watchers: list[Callback]) -> Fitted:
     """Run the fit, and leave a checkpoint that can resume it however it ends."""
-    stopping, accelerator = StopOnSignal(), job.options.trainer["accelerator"] or "cpu"
-    callbacks = [Checkpoints(lambda: job.save(module.model())), *callbacks, stopping]
+    stopping, running = StopOnSignal(), job.options.running()
+    watchers = [Checkpoints(lambda: job.save(module.model())), *watchers, stopping]
     try:
         with stopping.deferred():
-            train(module, data, accelerator=accelerator, callbacks=callbacks)
+            train(module, data, watchers=watchers, **running)
     except Interrupted as stop:
         if job.owns_folder:
             job.save(module.model())

@@ -1,80 +1,80 @@
-"""A fit's config as checked, plain values, and as the `Settings` that they stand for."""
+"""A fit's config as checked, plain values, and as the keywords of `invmeas.fit`."""
 
 import inspect
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from types import NoneType
+from typing import Any, get_args
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
-from torch import nn
 
+from invmeas.cli.parts import GROUPS, LISTS, built
 from invmeas.cli.sources import absolute_paths, example_keys, without_nulls
-from invmeas.dynamics import VELOCITIES
 from invmeas.errors import InputError
-from invmeas.fitted import load
-from invmeas.training import SDEModule
+from invmeas.training import fit
+
+KEYWORDS = dict(list(inspect.signature(fit).parameters.items())[2:])
+RUNNING = ("accelerator", "callbacks", "logger")  # the keywords that are the trainer's
+KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a word"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Options:
-    """The keys of `conf/fit.yaml`. OmegaConf checks a config against these types."""
+    """The `values` of the keys of `conf/fit.yaml`, and the option that each group has chosen."""
 
-    data: dict[str, Any]
-    velocity: dict[str, Any]
-    loss: dict[str, str | None]
-    optimizer: dict[str, str | None]
-    recipe: dict[str, Any]
-    trainer: dict[str, Any]
-    diffusion: Any
-    sensor_noise: Any
-    known: dict[Any, str] | None
-    dimension: int | None
-    lag: Any
-    period: float | None
-    mesh: str | None
-    members: int | None
-    bootstrap: bool | None
-    seed: int | None
-    holdout: float | None
-    clean: Any
-    init: str | None
-    resume: str | None
-    recipe_name: str = "${hydra:runtime.choices.recipe}"
-    experiment: str | None = "${hydra:runtime.choices.experiment}"
+    values: dict[str, Any]
+    choices: dict[str, str | None]  # None for "auto"
 
     @staticmethod
     def of(config: DictConfig) -> "Options":
         """With absolute paths. A `data.path` blanks the example's keys, and what refers to them."""
-        checked: Any = OmegaConf.merge(OmegaConf.structured(Options), config)
-        if checked.data.path is not None:
-            for key in example_keys(checked.data):
+        if config.data.path is not None:
+            for key in example_keys(config.data):
                 if f"data.{key}" in overridden_keys():
                     raise InputError(f"data.{key} is for a built-in example, not for data.path")
-                checked.data[key] = None
-        values: Any = OmegaConf.to_container(checked, resolve=True, throw_on_missing=True)
+                config.data[key] = None
+        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         values["data"]["path"] = absolute_paths(values["data"]["path"])
-        return Options(**values | {key: absolute_paths(values[key]) for key in ("init", "resume")})
+        values |= {key: absolute_paths(values[key]) for key in ("init", "resume")}
+        for key in KEYWORDS.keys() & without_nulls(values):
+            _check_kind(key, values[key])
+        chosen = HydraConfig.get().runtime.choices
+        groups = (*GROUPS, *LISTS, "recipe", "experiment")
+        return Options(
+            values, {g: None if chosen.get(g) == "auto" else chosen.get(g) for g in groups}
+        )
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key]
+
+    @property
+    def experiment(self) -> str | None:
+        return self.choices["experiment"]
+
+    @property
+    def recipe_name(self) -> str | None:
+        return self.choices["recipe"]
 
     def flat(self) -> dict[str, Any]:
-        """The values by their keys on the command line, with the recipe by its name."""
-        values = asdict(self)
-        groups = ("data", "velocity", "loss", "optimizer", "trainer")
-        nested = {f"{group}.{k}": v for group in groups for k, v in values.pop(group).items()}
-        del values["resume"]
-        values["recipe"] = values.pop("recipe_name")
-        return {key.removesuffix(".name"): value for key, value in (nested | values).items()}
-
-    def module(self) -> SDEModule:
-        choices = {
-            "velocity": _velocity(without_nulls(self.velocity)),
-            "loss": self.loss["name"],
-            "optimizer": self.optimizer["name"],
-            "init": self.init and load(self.init),
+        """The values by their keys on the command line, with each group's option by its name."""
+        nested = {
+            f"{group}.{key}": value
+            for group in ("data", "trainer", *GROUPS)
+            for key, value in (self[group] or {}).items()
+            if not key.startswith("_")
         }
-        same_name = ("recipe", "diffusion", "sensor_noise", "known", "period", "mesh", "members")
-        values = {name: getattr(self, name) for name in (*same_name, "bootstrap", "seed")}
-        return SDEModule(**without_nulls(choices | values))
+        return nested | {key: self.values.get(key) for key in KEYWORDS} | self.choices
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `invmeas.fit` that say what is fitted, and how."""
+        return self._built([key for key in KEYWORDS if key not in RUNNING])
+
+    def running(self) -> dict[str, Any]:
+        """The others, which the trainer takes."""
+        return self._built(list(RUNNING))
+
+    def _built(self, keys: list[str]) -> dict[str, Any]:
+        return without_nulls({key: built(key, self.values.get(key)) for key in keys})
 
 
 def overridden_keys() -> list[str]:
@@ -82,16 +82,10 @@ def overridden_keys() -> list[str]:
     return [text.split("=")[0].lstrip("+~") for text in HydraConfig.get().overrides.task]
 
 
-def _velocity(options: Mapping[str, Any]) -> nn.Module | None:
-    """The velocity that is named, or else the one that takes these options."""
-    if not options:
-        return None
-    arguments = {key: value for key, value in options.items() if key != "name"}
-    for name, kind in VELOCITIES.items():
-        takes = inspect.signature(kind).parameters.keys() >= arguments.keys()
-        if takes and options.get("name", name) == name:
-            try:
-                return kind(**arguments)
-            except (TypeError, ValueError, AttributeError) as error:
-                raise InputError(f"velocity={name}: {error}") from None
-    raise InputError(f"no velocity has the keys {options}; choose from {', '.join(VELOCITIES)}")
+def _check_kind(key: str, value: Any) -> None:
+    """Against the annotation in `invmeas.fit`, where that is made of numbers and words."""
+    annotation = KEYWORDS[key].annotation
+    kinds = [kind for kind in get_args(annotation) or [annotation] if kind is not NoneType]
+    fitting = type(value) in kinds or (type(value) is int and float in kinds)
+    if not fitting and all(kind in KINDS for kind in kinds):
+        raise InputError(f"{key} is {' or '.join(KINDS[kind] for kind in kinds)}, not {value!r}")

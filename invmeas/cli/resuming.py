@@ -1,11 +1,12 @@
 """What a run's checkpoint holds beside its model, and how an interrupted run starts again."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from invmeas.cli.folders import refuse_taken
 from invmeas.cli.options import Options, overridden_keys
+from invmeas.cli.parts import is_inert
 from invmeas.errors import InputError
 from invmeas.fitted import Fitted
 from invmeas.model import checkpoint
@@ -24,30 +25,22 @@ class Run:
 
     @staticmethod
     def resumed(asked: Options, folder: Path) -> "Run":
-        """The run at `asked.resume`, with its own options. Only its data may have moved."""
-        file, *others = checkpoint.find(str(asked.resume))
+        """The run at the key `resume`, with its own options. Only its data may have moved."""
+        file, *others = checkpoint.find(asked["resume"])
         if others:
-            raise InputError(f"{asked.resume} is a sweep: resume each of its runs by its folder")
+            raise InputError(f"{asked['resume']} is a sweep: resume each of its runs by its folder")
         contents = checkpoint.read(file)
         if "journal" not in contents:
             raise InputError(f"{file} is a finished fit; init= starts a new one from it")
         if contents["journal"] is None:
             raise InputError(f"{file} was left unfinished by an earlier version: go on with init=")
+        if "options" not in contents:
+            raise InputError(f"{file} is a Trainer's own: resume it with ckpt_path=, or use init=")
         try:
-            options, fingerprint = Options(**contents["options"]), contents["fingerprint"]
+            stored = Options(contents["options"], contents["choices"])
+            options, fingerprint = _carried_on(stored, asked), contents["fingerprint"]
         except (KeyError, TypeError) as error:
             raise InputError(f"{file} is damaged: {error}") from None
-        before, now = options.flat(), asked.flat()
-        for key in overridden_keys():
-            if key.startswith("trainer"):
-                options = replace(options, trainer=asked.trainer)
-            elif key == "data.path":
-                options = replace(options, data=options.data | {"path": asked.data["path"]})
-            elif _differs(key, options, asked):
-                raise InputError(
-                    f"{key} differs from the interrupted fit's ({before.get(key)} against "
-                    f"{now.get(key)}): leave it out, or start a new fit with init="
-                )
         in_place = file.parent.resolve() == folder.resolve() and file.name == checkpoint.NAME
         return Run(options, folder, Journal(contents["journal"]), fingerprint, in_place)
 
@@ -56,7 +49,8 @@ class Run:
             refuse_taken(self.folder, "hydra.run.dir")
         contents: dict[str, Any] = {
             "members": [member.state() for member in model.members],
-            "options": asdict(self.options),
+            "options": self.options.values,
+            "choices": self.options.choices,
         }
         if not finished:
             contents |= {"journal": self.journal.entries, "fingerprint": self.fingerprint}
@@ -64,11 +58,33 @@ class Run:
         self.owns_folder = True
 
 
-def _differs(key: str, before: Options, now: Options) -> bool:
-    """Whether the value at a dotted `key` has changed."""
-    if key == "resume":
-        return False
-    values: list[Any] = [asdict(before), asdict(now)]
+def _carried_on(stored: Options, asked: Options) -> Options:
+    """The `stored` options, with what a resumed fit takes from its own command line.
+
+    A checkpoint is data. A part of the user's own is built only if the command names it again.
+    """
+    values = asked.values | stored.values | {key: asked[key] for key in ("callbacks", "logger")}
+    for key in overridden_keys():
+        if key.startswith(("trainer", "accelerator")):
+            values |= {key: asked[key] for key in ("trainer", "accelerator")}
+        elif key == "data.path":
+            values["data"] = values["data"] | {"path": asked["data"]["path"]}
+        elif key != "resume" and (before := _at(values, key)) != (now := _at(asked.values, key)):
+            raise InputError(
+                f"{key} differs from the interrupted fit's ({before} against {now}): leave it "
+                "out, or start a new fit with init="
+            )
+    for key, value in values.items():
+        if not is_inert(value) and value != asked.values.get(key):
+            raise InputError(
+                f"the interrupted fit's {key} is your own, and a checkpoint cannot ask for code to "
+                f"be run: repeat the options that chose it, such as --config-dir and "
+                f"{key}={stored.choices.get(key) or '...'}"
+            )
+    return replace(stored, values=values)
+
+
+def _at(values: Any, key: str) -> Any:
     for part in key.split("."):
-        values = [value.get(part) if isinstance(value, dict) else value for value in values]
-    return bool(values[0] != values[1])
+        values = values.get(part) if isinstance(values, dict) else values
+    return values

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from lightning.pytorch import Callback
@@ -11,7 +12,7 @@ from torch import nn
 from invmeas.data.cleaning import Clean
 from invmeas.fitted import Ensemble, Fitted, Model
 from invmeas.objectives import Objective
-from invmeas.training.datamodule import SDEDataModule
+from invmeas.training.datamodule import PREPARING, SDEDataModule
 from invmeas.training.holdout import require_times, score_holdout
 from invmeas.training.module import SDEModule
 from invmeas.training.recipe import Recipe
@@ -81,33 +82,26 @@ def fit(
     A model whose simulation disagrees with the data is returned with a warning, and with
     `verified` false.
     """
-    data = SDEDataModule(
-        samples, times, holdout=holdout, dimension=dimension, lag=lag, names=names, clean=clean
-    )
-    module = SDEModule(
-        velocity=velocity,
-        loss=loss,
-        objectives=objectives,
-        diffusion=diffusion,
-        sensor_noise=sensor_noise,
-        known=known,
-        period=period,
-        members=members,
-        bootstrap=bootstrap,
-        init=init,
-        seed=seed,
-        recipe=recipe or Settings.recipe,
-        optimizer=optimizer,
-        mesh=mesh,
-    )
-    require_times(data, module.settings)
-    watched = bool(callbacks or logger)
-    train(
-        module, data, accelerator=accelerator, callbacks=callbacks, logger=logger, validate=watched
-    )
+    return _fit(**locals())
+
+
+def _fit(callbacks: Sequence[Callback], logger: Any, accelerator: str, **options: Any) -> Any:
+    module, data = posed(**options)
+    train(module, data, accelerator=accelerator, callbacks=callbacks, logger=logger)
     model = module.model()
-    if holdout:
-        score_holdout(model, data.whole, holdout)
+    if data.holdout:
+        score_holdout(model, data.whole, data.holdout)
     if not model.verified:
-        warnings.warn(model.summary().splitlines()[0], stacklevel=2)
+        warnings.warn(model.summary().splitlines()[0], stacklevel=3)
     return model
+
+
+def posed(samples: Any, times: Any = None, **options: Any) -> tuple[SDEModule, SDEDataModule]:
+    """The two modules of a fit. Each gets the options that it knows, and None is the default."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for_data = given.keys() & {"holdout", *PREPARING}
+    for_module = (given.keys() - for_data) | (given.keys() & {f.name for f in fields(Settings)})
+    data = SDEDataModule(samples, times, **{name: given[name] for name in for_data})
+    module = SDEModule(**{name: given[name] for name in for_module})
+    require_times(data, module.settings)
+    return module, data

@@ -1,22 +1,22 @@
 """The Lightning data module: a recording, cleaned and split."""
 
 import hashlib
-from collections.abc import Sequence
+import inspect
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
 from invmeas.data import Observations, prepare
-from invmeas.data.cleaning import Clean
 from invmeas.errors import InputError
 from invmeas.training.settings import Settings
 
 ROUNDS = 20  # of an epoch
+PREPARING = tuple(inspect.signature(prepare).parameters)[2:]  # the options that concern the data
 
 
 class SDEDataModule(LightningDataModule):
-    """A recording for an `SDEModule`. The arguments are those of `invmeas.fit`.
+    """A recording for an `SDEModule`. The options are those of `invmeas.fit` that concern data.
 
     Every round of a fit sees all the data, so a batch is only the round's number, and an epoch is
     20 rounds. The last `holdout` of each record is kept for validation.
@@ -28,34 +28,32 @@ class SDEDataModule(LightningDataModule):
     fitted: Observations
 
     def __init__(
-        self,
-        samples: Any,
-        times: Any = None,
-        *,
-        holdout: float | None = None,
-        dimension: int | None = None,
-        lag: float | str | None = None,
-        names: Sequence[str] | None = None,
-        clean: Clean = True,
+        self, samples: Any, times: Any = None, *, holdout: float | None = None, **options: Any
     ) -> None:
         super().__init__()
         if holdout and not 0 < holdout < 1:
             raise InputError(f"holdout must lie between 0 and 1, not {holdout}")
+        if unknown := options.keys() - set(PREPARING):
+            raise InputError(
+                f"an SDEDataModule has no option {min(unknown)!r}; it has holdout, "
+                f"{', '.join(PREPARING)}, and the SDEModule has the others"
+            )
         self.samples, self.times, self.holdout = samples, times, holdout or None
-        self.dimension, self.lag, self.names, self.clean = dimension, lag, names, clean
+        self.options = options
         self._settings: Settings | None = None
 
     def prepare_for(self, settings: Settings) -> None:
         """Clean and split the samples, in the coordinates of `init` unless others are asked for."""
         if settings is self._settings:
             return
-        dimension, lag = self.dimension, None if self.lag == "auto" else self.lag
+        dimension, lag = self.options.get("dimension"), self.options.get("lag")
+        lag = None if lag == "auto" else lag
         if settings.init is not None:
             embedding = settings.init.members[0].provenance.embedding
             dimension = dimension or len(settings.init.names)
             lag = lag or (embedding.lag if embedding else None)
-        options: dict[str, Any] = {"dimension": dimension, "lag": lag, "names": self.names}
-        self.whole = prepare(self.samples, self.times, clean=self.clean, **options)
+        options: dict[str, Any] = self.options | {"dimension": dimension, "lag": lag}
+        self.whole = prepare(self.samples, self.times, **options)
         self.fitted = self.whole.split(self.holdout)[0] if self.holdout else self.whole
         self._settings = settings
 

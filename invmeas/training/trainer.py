@@ -26,11 +26,12 @@ def train(
     accelerator: str = "cpu",
     callbacks: Sequence[Callback] = (),
     logger: Any = None,
-    validate: bool = False,
+    watchers: Sequence[Callback] = (),
 ) -> None:
     """Take the module to the end of its fit, unless a callback stops it.
 
     A cluster's variables mean nothing here, and neither does a checkpoint in the working folder.
+    Held-out data are validated on for the user's `callbacks` or `logger`, but not for `watchers`.
     """
     if accelerator not in ("cpu", "gpu"):
         raise InputError(f"accelerator is cpu or gpu, not {accelerator!r}")
@@ -48,10 +49,10 @@ def train(
             accelerator=accelerator,
             devices=1,
             max_epochs=-1,
-            callbacks=list(callbacks),
+            callbacks=[*watchers, *callbacks],
             logger=logger or False,
             log_every_n_steps=1,
-            limit_val_batches=None if validate else 0,
+            limit_val_batches=None if callbacks or logger else 0,
             enable_checkpointing=saving,
             enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
             enable_model_summary=False,

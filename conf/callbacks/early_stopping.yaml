@@ -1,0 +1,5 @@
+# It needs a holdout. An epoch is 20 rounds, and a fit that is stopped early is not verified.
+early_stopping:
+  _target_: lightning.pytorch.callbacks.EarlyStopping
+  monitor: val_loss
+  patience: 8

@@ -1,0 +1,1 @@
+# An option maps names to Lightning's callbacks.

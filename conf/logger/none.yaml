@@ -1,0 +1,1 @@
+# An option is a logger of Lightning's, or maps names to several.
