@@ -10,11 +10,13 @@ from torch import nn
 from invmeas import MLP, Equations, Model, PiecewiseConstant, Polynomial
 from invmeas.data.dataset import Dataset
 from invmeas.dynamics import SDE, Layout, Sensor, StateSpace, flatten
-from invmeas.model import Provenance, Verdict
+from invmeas.model import Check, Provenance, Verdict
 
 needs_cuda = pytest.mark.usefixtures("cuda")
 
-PASSED, FAILED = Verdict(0.01, 0.1, 0.01, 0.15), Verdict(0.5, 0.1, None, 0.15)
+PASSED, INCONCLUSIVE, FAILED = (
+    Verdict((Check("distribution", gap, 0.3, 0.2, 0.5),)) for gap in (0.01, 0.3, 0.9)
+)
 #: With D = I / 2, this drift has the standard normal as its stationary law.
 SPIRAL = torch.tensor([[-0.5, -1.0], [1.0, -0.5]], dtype=torch.float64)
 

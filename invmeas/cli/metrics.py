@@ -21,14 +21,14 @@ SCORES = (
 
 def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dict[str, Any]:
     model, data, source = findings.model, findings.observations, findings.source
-    verdicts = [m.provenance.verdict for m in model.members if m.provenance.verdict]
-    worst, last = max(verdicts, key=lambda verdict: verdict.excess), findings.stages[-1]
+    verdict, last = model.verdict, findings.stages[-1]
     kinds = {member.sde.blueprint()["velocity"] for member in model.members}
     metrics = {
         "verified": model.verified,
-        "excess": worst.excess,
-        "distribution_gap": worst.distribution_gap,
-        "correlation_gap": worst.correlation_gap,
+        "verdict": verdict and verdict.outcome,
+        "excess": verdict and verdict.excess,
+        "distribution_gap": verdict and verdict.gap("distribution"),
+        "correlation_gap": verdict and verdict.gap("correlation"),
         "undetermined": ",".join(sorted(model.undetermined)),
         "experiment": options.experiment,
         "data": source.title,

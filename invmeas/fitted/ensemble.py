@@ -56,15 +56,23 @@ class Ensemble(Fitted):
         return mean - reach, mean + reach
 
     def summary(self) -> str:
-        failed = sum(not member.verified for member in self.members)
-        verdict = f"Every member of this ensemble of {len(self.members)} simulates like the data."
-        if failed:
-            verdict = (
-                f"FAILED: in this ensemble of {len(self.members)}, {counted(failed, 'member')} "
-                "did not finish or did not simulate like the data."
-            )
-        lines, first = [verdict, *self.notes], self.members[0]
+        lines, first = [self._headline(), *self.notes], self.members[0]
         if len(kinds := Counter(m.sde.velocity.describe() for m in self.members)) > 1:
             lines += [f"{kind}: {counted(count, 'member')}." for kind, count in kinds.items()]
         lines += explained(self.undetermined - first.undetermined)
         return "\n".join([*lines, "The first member:", first.summary()])
+
+    def _headline(self) -> str:
+        outcomes = Counter(m.verdict.outcome if m.verdict else "failed" for m in self.members)
+        whole = f"this ensemble of {len(self.members)}"
+        if failed := outcomes["failed"]:
+            return (
+                f"FAILED: in {whole}, {counted(failed, 'member')} did not finish or did not "
+                "simulate like the data."
+            )
+        if undecided := outcomes["inconclusive"]:
+            return (
+                f"INCONCLUSIVE: in {whole}, the data are too few to judge "
+                f"{counted(undecided, 'member')}."
+            )
+        return f"Every member of {whole} simulates like the data."

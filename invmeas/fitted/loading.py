@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str], *, velocity: nn.Module | None = None) -> 
     A velocity that was the user's own module is not stored as code: hand one back as `velocity`.
     """
     runs = [_members(file, velocity) for file in checkpoint.find(path)]
-    sound = [run for run in runs if all(member.verified for member in run)]
+    sound = [run for run in runs if all(m.verdict and not m.verdict.failed for m in run)]
     members = [member for run in sound or runs for member in run]
     if len(runs) == len(members) == 1:
         return members[0]

@@ -5,6 +5,6 @@ from invmeas.model.doubts import DOUBTS
 from invmeas.model.forecast import Forecast
 from invmeas.model.member import Member
 from invmeas.model.provenance import Provenance
-from invmeas.model.verdict import Verdict
+from invmeas.model.verdict import Check, Verdict
 
-__all__ = ["DOUBTS", "Density", "Forecast", "Member", "Provenance", "Verdict"]
+__all__ = ["DOUBTS", "Check", "Density", "Forecast", "Member", "Provenance", "Verdict"]

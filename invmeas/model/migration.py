@@ -23,13 +23,25 @@ def _member_of_version_1(member: Contents) -> Contents:
         "space.limits": weights.pop("limits"),
     }
     weights |= {"sensor.centre": centre, "sensor.scale": scale}
+    verdict = member["provenance"]["verdict"]
     return {
         "sde": blueprint | settings | {"layout": layout},
         "weights": weights,
         "pool": member["pool"],
-        "provenance": member["provenance"] | {"stages": ()},
+        "provenance": member["provenance"]
+        | {"stages": (), "verdict": verdict and _verdict_of_version_1(verdict)},
         "covariance": member["covariance"],
     }
+
+
+def _verdict_of_version_1(verdict: Contents) -> Contents:
+    """It had two checks, each with one limit between passing and failing."""
+    checks = [
+        {"name": name, "gap": verdict[f"{name}_gap"], "curve": None}
+        | dict.fromkeys(("tolerance", "low", "high"), verdict[f"{name}_limit"])
+        for name in ("distribution", "correlation")
+    ]
+    return {"checks": [check for check in checks if check["gap"] is not None]}
 
 
 #: Each takes the contents of a file of that version to the next.

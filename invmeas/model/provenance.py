@@ -21,6 +21,7 @@ class Provenance:
     period: float | None  # of the simulated oscillation, on the model's clock
     notes: tuple[str, ...]
     stages: tuple[tuple[str, str], ...] = ()  # the name of each that made it, and how it ended
+    stationary: bool = True  # the records had settled into their long-run distribution
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -30,6 +31,6 @@ class Provenance:
         embedding, verdict = state["embedding"], state["verdict"]
         parts: dict[str, Any] = {
             "embedding": embedding and Embedding(**embedding),
-            "verdict": verdict and Verdict(**verdict),
+            "verdict": verdict and Verdict.from_state(verdict),
         }
         return Provenance(**state | parts)

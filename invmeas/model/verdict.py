@@ -1,22 +1,61 @@
-"""How a model's simulation compares with the data that it was fitted to."""
+"""How a model's simulation compares with some data: passed, failed or inconclusive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+#: What each check compares, and how its gap is written.
+SUBJECTS = {
+    "distribution": ("quantiles", "{:.2f} sd"),
+    "spread": ("spreads", "{:.0%}"),
+    "modes": ("histograms", "{:.0%} of their mass"),
+    "correlation": ("lagged correlations", "{:.2f}"),
+    "spectrum": ("frequencies", "{:.0%}"),
+    "waiting": ("waiting times between wells", "{:.0%}"),
+    "predictability": ("predictable shares of the next sample", "{:.2f}"),
+    "calibration": ("errors of short forecasts and their stated size", "{:.0%}"),
+    "coverage": ("coverage of short forecasts and their nominal 90%", "{:.0%}"),
+    "trajectories": ("records and paths from their own starts", "{:.2f} sd"),
+    "paths": ("shares of paths that stall or escape", "{:.0%}"),
+    "parts": ("parts of the record", "{:.2f}"),
+    "holdout": ("held-out errors of the model and of the best baseline", "{:.0%}"),
+}
+HEADLINES = ("distribution", "correlation", "trajectories")  # the figures that a pass quotes
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """Each gap beside the most that passes, which allows for the data's own sampling noise."""
+class Curve:
+    """A statistic of the `data` beside the `model`'s, whose own records scatter by `error`."""
 
-    distribution_gap: float  # mean gap between quantiles, in standard deviations
-    distribution_limit: float
-    correlation_gap: float | None  # mean gap between autocorrelations; None without a clock
-    correlation_limit: float
+    title: str
+    axis: str  # what `places` are
+    places: tuple[float, ...] | tuple[str, ...]
+    data: tuple[float, ...]
+    model: tuple[float, ...]
+    error: tuple[float, ...]  # one standard deviation
+
+
+@dataclass(frozen=True)
+class Check:
+    """One equivalence test, of the `gap` between a statistic of the data and the model's.
+
+    A model that is wrong by just the `tolerance` would seldom show a gap below `low`, and hardly
+    ever one above `high`. Between the two, the data cannot tell. A check that is not `required`
+    looks for one kind of fault, and does not stand in the way of a pass unless it finds it.
+    """
+
+    name: str
+    gap: float
+    tolerance: float
+    low: float
+    high: float
+    required: bool = True
+    curve: Curve | None = field(default=None, repr=False)  # where the gap is widest
 
     @property
     def excess(self) -> float:
-        """The worst gap over its limit."""
-        correlation = (self.correlation_gap or 0) / self.correlation_limit
-        return max(self.distribution_gap / self.distribution_limit, correlation)
+        """The gap with its allowance for sampling noise, over the tolerance. Up to 1 passes."""
+        limit = self.low if self.required else self.high
+        return max(0.0, 1 + (self.gap - limit) / self.tolerance)
 
     @property
     def passed(self) -> bool:
@@ -24,18 +63,75 @@ class Verdict:
 
     @property
     def failed(self) -> bool:
-        return not self.passed
+        return self.gap > self.high
+
+    @property
+    def outcome(self) -> str:
+        return "failed" if self.failed else "passed" if self.passed else "inconclusive"
+
+    def __str__(self) -> str:
+        subject, unit = SUBJECTS[self.name]
+        tolerance = unit.split()[0].format(self.tolerance)
+        return f"the {subject} differ by {unit.format(self.gap)} (tolerance {tolerance})"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The `checks`, and `remarks` on the likely cause of a fault and on what to try."""
+
+    checks: tuple[Check, ...]
+    remarks: tuple[str, ...] = ()
+    blames_data: bool = False  # no other start of the fit would mend what it found
+
+    def __getitem__(self, name: str) -> Check:
+        return {check.name: check for check in self.checks}[name]
+
+    def gap(self, name: str) -> float | None:
+        """That of the check `name`, or None if it did not apply."""
+        return next((check.gap for check in self.checks if check.name == name), None)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the data show agreement within every tolerance."""
+        return all(check.passed for check in self.checks)
+
+    @property
+    def failed(self) -> bool:
+        """Whether they show disagreement beyond one."""
+        return any(check.failed for check in self.checks)
+
+    @property
+    def outcome(self) -> str:
+        """One of "passed", "failed" and "inconclusive"."""
+        return "failed" if self.failed else "passed" if self.passed else "inconclusive"
+
+    @property
+    def excess(self) -> float:
+        """The worst of the checks'. Lower is better, and up to 1 passes."""
+        return max(check.excess for check in self.checks)
 
     @property
     def loses_paths(self) -> bool:
-        return self.distribution_gap > 3 * self.distribution_limit
+        """Whether the model's paths end up where the data do not go."""
+        return any(c.failed for c in self.checks if c.name in ("paths", "distribution"))
 
     def __str__(self) -> str:
-        gaps = f"quantiles differ by {self.distribution_gap:.3f} sd"
-        gaps += f" (limit {self.distribution_limit:.2f})"
-        if self.correlation_gap is not None:
-            gaps += f", autocorrelations by {self.correlation_gap:.3f}"
-            gaps += f" (limit {self.correlation_limit:.2f})"
-        if self.passed:
-            return f"The model simulates like the data: {gaps}."
-        return f"FAILED: the model does not simulate like the data: {gaps}."
+        ranked = sorted(self.checks, key=lambda check: -check.excess)
+        if self.failed:
+            opening = "FAILED: the model does not simulate like the data"
+            quoted = [check for check in ranked if check.failed]
+        elif self.passed:
+            opening = "The model simulates like the data"
+            quoted = [check for check in self.checks if check.name in HEADLINES] or ranked
+        else:
+            opening = "INCONCLUSIVE: the data are too few to show agreement or disagreement"
+            quoted = [check for check in ranked if not check.passed]
+        return " ".join([f"{opening}: {', and '.join(map(str, quoted[:2]))}.", *self.remarks])
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Verdict":
+        checks = (
+            Check(**check | {"curve": check["curve"] and Curve(**check["curve"])})
+            for check in state["checks"]
+        )
+        return Verdict(**state | {"checks": tuple(checks)})

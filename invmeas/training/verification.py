@@ -11,7 +11,7 @@ from invmeas.data.dataset import Dataset
 from invmeas.data.rhythm import correlation_time
 from invmeas.dynamics import normal_like, steps_for
 from invmeas.fitted import Model
-from invmeas.model.verdict import Verdict
+from invmeas.model.verdict import Check, Verdict
 from invmeas.training.candidate import Candidate
 from invmeas.training.time_scale import first_return
 
@@ -50,12 +50,12 @@ def verified(model: Model, candidate: Candidate, observations: Observations) -> 
     independent = timed + len(dataset.states) - int(dataset.times.isfinite().sum())
     covariance = _autocovariance(paths)
     correlation = _correlation_gap(covariance, step, sde.sensor(), *pairs) if pairs else None
-    verdict = Verdict(
-        _distribution_gap(seen, states, generator),
-        0.1 + 1.5 / independent**0.5,
-        correlation,
-        0.15 + 1.5 / max(timed, 1) ** 0.5,
-    )
+    gap, limit = _distribution_gap(seen, states, generator), 0.1 + 1.5 / independent**0.5
+    checks = [Check("distribution", gap, limit, limit, limit)]
+    if correlation is not None:
+        limit = 0.15 + 1.5 / max(timed, 1) ** 0.5
+        checks.append(Check("correlation", correlation, limit, limit, limit))
+    verdict = Verdict(tuple(checks))
     period = step * first_return(
         covariance[: len(covariance) * 2 // 3].sum(1) / covariance[0].sum()
     )

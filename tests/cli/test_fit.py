@@ -124,7 +124,8 @@ class TestFailures:
     def test_a_failed_verification_comes_first_and_keeps_the_model(
         self, fit, relaxation, monkeypatch
     ):
-        monkeypatch.setattr(Verdict, "excess", 2.0)
+        monkeypatch.setattr(Verdict, "passed", False)
+        monkeypatch.setattr(Verdict, "failed", True)
         result = fit(*relaxation)
         assert (result.status, result.metrics["verified"]) == (3, False)
         assert result.out.startswith("FAILED")

@@ -13,7 +13,7 @@ from torch import nn
 
 from invmeas import Ensemble, InputError, Model, Polynomial, load
 from invmeas.data import Embedding
-from invmeas.model import Verdict, checkpoint
+from invmeas.model import Check, Verdict, checkpoint
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_numpy_scalars_are_stored_as_plain_values(path):
         samples=np.int32(9),
         spacing=np.float64(0.5),
         dated=np.True_,
-        verdict=Verdict(*np.array([0.01, 0.1, 0.01, 0.1])),
+        verdict=Verdict((Check("distribution", *np.array([0.01, 0.3, 0.2, 0.5])),)),
         period=np.float64(2),
     )
     model.save(path)
