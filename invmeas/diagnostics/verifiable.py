@@ -1,7 +1,11 @@
 """A model's verdict."""
 
+from typing import Any
+
+from invmeas.diagnostics.judgement import Judgement
 from invmeas.model import Verdict
 from invmeas.model.estimated import Estimated
+from invmeas.model.history import as_histories, as_inputs, timed_histories
 
 
 class Verifiable(Estimated):
@@ -22,6 +26,24 @@ class Verifiable(Estimated):
     def stationary(self) -> bool:
         """Whether the records had settled, so that they show the model's long-run behaviour."""
         return all(member.provenance.stationary for member in self.members)
+
+    def verify(self, samples: Any, times: Any = None, *, inputs: Any = None) -> Verdict:
+        """The verdict on other data, which take any form that `fit` does and are not cleaned.
+
+        Without times, rows of several columns are unordered draws. One column, or columns that
+        the model embeds in delays, are taken to be at the fitted data's spacing.
+        """
+        about = self.members[0].provenance
+        if about.spacing and (about.embedding or len(about.channels) == 1):
+            records = timed_histories(about, samples, times)
+        else:
+            records, _ = as_histories(about, samples, times)
+        driving = as_inputs(self.members[0], inputs, sum(map(len, records)))
+        verdicts = []
+        for member in self.members:
+            judgement = Judgement.of(member, records, driving)
+            verdicts.append(judgement.verdict(member, judgement.survey(member)))
+        return _worst(verdicts)
 
 
 def _worst(verdicts: list[Verdict]) -> Verdict:
