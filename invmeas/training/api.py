@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback
 from torch import nn
 
@@ -15,6 +16,7 @@ from invmeas.objectives import Objective
 from invmeas.training.datamodule import PREPARING, SDEDataModule
 from invmeas.training.holdout import require_times, score_holdout
 from invmeas.training.module import SDEModule
+from invmeas.training.progress import PATIENCE, Progress
 from invmeas.training.recipe import Recipe
 from invmeas.training.settings import Settings
 from invmeas.training.trainer import train
@@ -85,14 +87,16 @@ def fit(
     return _fit(**locals())
 
 
+@torch.inference_mode(False)
 def _fit(callbacks: Sequence[Callback], logger: Any, accelerator: str, **options: Any) -> Any:
     module, data = posed(**options)
-    train(module, data, accelerator=accelerator, callbacks=callbacks, logger=logger)
+    bars = [Progress(delay=PATIENCE)]
+    train(module, data, accelerator=accelerator, callbacks=callbacks, logger=logger, watchers=bars)
     model = module.model()
     if data.holdout:
         score_holdout(model, data.whole, data.holdout)
     if not model.verified:
-        warnings.warn(model.summary().splitlines()[0], stacklevel=3)
+        warnings.warn(model.summary().splitlines()[0], stacklevel=4)
     return model
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -56,20 +56,3 @@ class Settings:
         asked = {"distance": self.loss, "mesh": self.mesh}
         recipe = Recipe.of(self.recipe).configured(**{k: v for k, v in asked.items() if v})
         return recipe.with_objectives(self.objectives)
-
-    def plain(self) -> dict[str, Any]:
-        """The options that are set to plain values, which a checkpoint can hold."""
-        values = {option.name: getattr(self, option.name) for option in fields(self)}
-        return {
-            name: value
-            for name, value in values.items()
-            if _is_plain(value) and value not in (None, ())
-        }
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return _is_plain([*value, *value.values()])
-    if type(value) in (list, tuple):
-        return all(map(_is_plain, value))
-    return type(value) in (str, int, float, bool, type(None))
