@@ -3,6 +3,7 @@ defaults:
   - command
   - _self_
   - data: file
+  - velocity: null # a module of your own is chosen again, as it was for the fit
 
 checkpoint: ??? # a model.ckpt, a run's folder, or a sweep's folder as an ensemble
 horizon: 50 # in sampling steps

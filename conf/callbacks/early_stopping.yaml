@@ -1,4 +1,4 @@
-# It needs a holdout. An epoch is 20 rounds, and a fit that is stopped early is not verified.
+# It needs a holdout. An epoch is 20 rounds.
 early_stopping:
   _target_: lightning.pytorch.callbacks.EarlyStopping
   monitor: val_loss

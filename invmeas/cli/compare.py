@@ -1,21 +1,22 @@
 """`invmeas compare`: a sweep's summary table and comparison page, from its runs' folders."""
 
 import json
+import math
 from pathlib import Path
 
 import yaml
 from omegaconf import DictConfig
 
 from invmeas.cli.failures import ERROR_FILE
-from invmeas.cli.folders import SUMMARIES
 from invmeas.errors import InputError
-from invmeas.fitted import Ensemble, load
+from invmeas.fitted import Ensemble, Fitted, load
 from invmeas.model import checkpoint
 from invmeas.report.page import cell_text
-from invmeas.report.sweep import Job, overview, sweep_page
+from invmeas.report.sweep import MOST_OVERLAID, SOUND, Job, overview, sweep_page
 from invmeas.report.tables import write_csv
 
 OVERRIDES = ".hydra/overrides.yaml"
+SUMMARIES = ("summary.csv", "comparison.html")
 
 
 def run(config: DictConfig, folder: Path) -> None:
@@ -37,18 +38,29 @@ def summarise(sweep: Path) -> str:
         ],
     )
     # Runs that differ by their seed alone are the members of an ensemble.
-    pooled = swept == ["seed"] and sum(job.status == "passed" for job in jobs) > 1
-    model = load(sweep) if pooled else None
-    text = sweep_page(f"Sweep {sweep.name}", jobs, model if isinstance(model, Ensemble) else None)
+    pooled = swept == ["seed"] and sum(job.status in SOUND for job in jobs) > 1
+    fits = [job for job in jobs if job.metrics][:MOST_OVERLAID]
+    models = {job.label: model for job in fits if (model := _opened(sweep / job.name))}
+    model = _opened(sweep) if pooled else None
+    ensemble = model if isinstance(model, Ensemble) else None
+    text = sweep_page(f"Sweep {sweep.name}", jobs, models, ensemble)
     comparison.write_text(text, encoding="utf-8")
     return f"{_terminal_table(jobs)}\nWrote {table.name} and {comparison.name} to {sweep}"
 
 
 def update_sweep_of(run: Path) -> None:
     """If a run that was resumed is a sweep's job, bring that sweep's summary up to date."""
-    if (run.parent / "multirun.yaml").exists():
+    if any((run.parent / name).exists() for name in ("multirun.yaml", *SUMMARIES)):
         (run / ERROR_FILE).unlink(missing_ok=True)
         summarise(run.parent)
+
+
+def _opened(folder: Path) -> Fitted | None:
+    """None for a velocity of the user's own, which a checkpoint alone cannot rebuild."""
+    try:
+        return load(folder)
+    except InputError:
+        return None
 
 
 def _terminal_table(jobs: list[Job]) -> str:
@@ -59,9 +71,11 @@ def _terminal_table(jobs: list[Job]) -> str:
 
 
 def _ranked_jobs(sweep: Path) -> list[Job]:
-    """Those that passed first, and among them the closest to their data."""
+    """The closest to their data first, which puts those that passed before all others."""
     asked = {
-        file.parents[1]: dict(text.partition("=")[::2] for text in yaml.safe_load(file.read_text()))
+        file.parents[1]: dict(
+            text.partition("=")[::2] for text in yaml.safe_load(file.read_text("utf-8"))
+        )
         for file in sweep.glob(f"*/{OVERRIDES}")
     }
     if not asked:
@@ -69,20 +83,23 @@ def _ranked_jobs(sweep: Path) -> list[Job]:
     keys = dict.fromkeys(key for overrides in asked.values() for key in overrides)
     swept = [key for key in keys if len({overrides.get(key) for overrides in asked.values()}) > 1]
     jobs = [_job(run, {key: given.get(key, "") for key in swept}) for run, given in asked.items()]
-    return sorted(
-        jobs, key=lambda job: (job.metrics.get("excess") or float("inf"), len(job.name), job.name)
-    )
+    return sorted(jobs, key=lambda job: (_excess(job), len(job.name), job.name))
+
+
+def _excess(job: Job) -> float:
+    return math.inf if job.metrics.get("excess") is None else job.metrics["excess"]
 
 
 def _job(folder: Path, overrides: dict[str, str]) -> Job:
     error_file = folder / ERROR_FILE
     error = error_file.read_text("utf-8").strip() if error_file.exists() else ""
     try:
-        metrics = json.loads((folder / "metrics.json").read_text())
+        metrics = json.loads((folder / "metrics.json").read_text("utf-8"))
     except (FileNotFoundError, json.JSONDecodeError):
         status = "unfinished" if (folder / checkpoint.NAME).exists() or not error else "failed"
         return Job(folder.name, status, overrides, {}, error)
     if "verified" not in metrics:
         raise InputError(f"{folder} does not hold a fit, and only fits are compared")
     status = "passed" if metrics["verified"] else "unverified"
+    status = "inconclusive" if metrics.get("verdict") == "inconclusive" else status
     return Job(folder.name, status, overrides, metrics, error)

@@ -1,19 +1,17 @@
 """From the command line to a subcommand. Help needs none of the slow imports."""
 
-import gc
+import math
 import os
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from invmeas.cli import failures
-from invmeas.cli.failures import Interrupted
+from invmeas.cli.failures import Interrupted, Unverified
+from invmeas.cli.startup import module_of
 
 COMMANDS = {
     "fit": "learn a stochastic model from a recording",
@@ -77,7 +75,7 @@ def _job(command: str, config: Any, in_worker: bool) -> float | None:
 
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
-    run = _module_of(command).run
+    run = module_of(command).run
     try:
         return run(config, folder)
     except (Exception, Interrupted) as error:
@@ -86,15 +84,5 @@ def _job(command: str, config: Any, in_worker: bool) -> float | None:
         failures.record_job_failure(error, folder)
         if isinstance(error, Interrupted) and not in_worker:
             raise  # the signal was meant for the whole sweep
-        return float("nan")
-
-
-@cache
-def _module_of(command: str) -> ModuleType:
-    """PyTorch and Lightning make many lasting objects, which the collector need never search."""
-    gc.disable()
-    try:
-        return import_module(f"invmeas.cli.{command}")
-    finally:
-        gc.freeze()
-        gc.enable()
+        # A search needs a number, and learns more from a poor model's own than from infinity.
+        return error.excess if isinstance(error, Unverified) else math.inf

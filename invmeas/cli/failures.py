@@ -17,6 +17,10 @@ ERROR_FILE = "error.txt"  # why a sweep's job failed
 class Unverified(InvmeasError):
     """A fit wrote its results, but its model does not simulate like the data."""
 
+    def __init__(self, message: str, excess: float) -> None:
+        super().__init__(message)
+        self.excess = excess  # of its verdict
+
 
 class Interrupted(BaseException):
     """A signal asked the command to stop. No `except Exception` on the way may swallow that."""
@@ -63,6 +67,8 @@ def explain(error: BaseException, folder: Path | None = None) -> Failure | None:
             return Failure(f"{error.filename or folder}: {cause}", FAILED)
         case InvmeasError() | OSError() | MemoryError():
             return Failure(str(error) or "out of memory", FAILED)
+        case RuntimeError() if type(error).__name__ == "OutOfMemoryError":  # PyTorch's, on a GPU
+            return Failure(f"out of memory: {str(error).splitlines()[0]}", FAILED)
     return None
 
 

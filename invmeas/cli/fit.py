@@ -1,12 +1,15 @@
 """`invmeas fit`: the fit of `invmeas.fit`, watched, saved as it goes, and reported."""
 
 import json
+import math
 import shlex
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from lightning.pytorch import Callback
 from omegaconf import DictConfig
 
@@ -32,7 +35,12 @@ from invmeas.training.trainer import train
 def run(config: DictConfig, folder: Path) -> float:
     """Write the checkpoint, `metrics.json` and `report.html`, and return the verdict's `excess`."""
     options = Options.of(config)
-    job = Run.resumed(options, folder) if options["resume"] else Run(options, folder)
+    if options["resume"]:
+        job = Run.resumed(options, folder)
+    elif HydraConfig.get().mode == RunMode.MULTIRUN and (folder / checkpoint.NAME).exists():
+        job = Run.requeued(options, folder)
+    else:
+        job = Run(options, folder)
     options, source = job.options, open_source(job.options["data"])
     module, data = posed(source.recording, **options.keywords())
     job.fingerprint = job.fingerprint or data.fingerprint()
@@ -48,7 +56,7 @@ def run(config: DictConfig, folder: Path) -> float:
         metrics = fit_metrics(findings, options, module.settings)
         metrics |= {"loss": options.choices["loss"], "fit_seconds": seconds}
         pictures = fit_pictures(findings)
-        (folder / "metrics.json").write_text(json.dumps(metrics, indent=2))
+        (folder / "metrics.json").write_text(json.dumps(metrics, indent=2), encoding="utf-8")
         (folder / "report.html").write_text(fit_page(findings, pictures), encoding="utf-8")
         if board:
             for name, picture in pictures.items():
@@ -60,11 +68,11 @@ def run(config: DictConfig, folder: Path) -> float:
     print(f"Fitted in {seconds:.1f} s. Wrote model.ckpt, metrics.json and report.html to {folder}")
     if config.resume:
         update_sweep_of(folder)
-    if not model.verified:
-        raise Unverified(
-            f"the model does not simulate like the data; it is kept in {folder / checkpoint.NAME}"
-        )
-    return metrics["excess"]
+    excess = math.inf if metrics["excess"] is None else metrics["excess"]
+    if model.verdict and model.verdict.failed:
+        kept = folder / checkpoint.NAME
+        raise Unverified(f"the model does not simulate like the data; it is kept in {kept}", excess)
+    return excess
 
 
 @contextmanager

@@ -15,7 +15,6 @@ RESULTS = (
     *("forecast.csv", "forecast.png"),
     *("orbit.npy", "map.png"),
 )
-SUMMARIES = ("summary.csv", "comparison.html")
 
 
 class Folders(Callback):
@@ -34,13 +33,13 @@ class Folders(Callback):
         _exit_if_taken(Path(hydra.run.dir), "hydra.run.dir", RESULTS)
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        patterns = (*SUMMARIES, *(f"*/{name}" for name in RESULTS))
+        patterns = ("summary.csv", *(f"*/{name}" for name in RESULTS))
         _exit_if_taken(Path(config.hydra.sweep.dir), "hydra.sweep.dir", patterns)
 
     def on_multirun_end(self, config: DictConfig, **details: Any) -> None:
         sweep = Path(config.hydra.sweep.dir)
         if details["config_name"] == "fit":
-            from invmeas.cli.compare import summarise
+            from invmeas.cli.compare import summarise  # it needs PyTorch, which is slow to import
 
             try:
                 print(summarise(sweep))
@@ -48,7 +47,9 @@ class Folders(Callback):
                 sys.exit(f"invmeas: no summary of the sweep: {error}")
         if failed := sorted(file.parent.name for file in sweep.glob(f"*/{ERROR_FILE}")):
             print(f"invmeas: these jobs of {sweep} failed: {', '.join(failed)}", file=sys.stderr)
-            sys.exit(FAILED)
+            searched = config.hydra.runtime.choices["hydra/sweeper"] != "basic"
+            if not (searched and len(failed) < len([*sweep.glob("*/.hydra")])):
+                sys.exit(FAILED)  # a search expects to lose some of its trials
 
 
 def refuse_taken(folder: Path, key: str, patterns: tuple[str, ...] = RESULTS) -> None:

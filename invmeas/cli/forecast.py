@@ -9,6 +9,7 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from invmeas.cli.folders import refuse_taken
+from invmeas.cli.parts import built
 from invmeas.cli.sources import READING, absolute_paths, open_source, without_nulls
 from invmeas.data import Recording, Series, as_records
 from invmeas.data.series import Array, sampling
@@ -32,6 +33,7 @@ class Request:
     horizon: int
     levels: list[float]
     seed: int
+    velocity: dict[str, Any] | None = None
 
 
 def run(config: DictConfig, folder: Path) -> None:
@@ -41,7 +43,7 @@ def run(config: DictConfig, folder: Path) -> None:
         raise InputError(f"horizon counts 1 to {LONGEST_HORIZON:,} steps, not {request.horizon}")
     request.checkpoint = absolute_paths(request.checkpoint)
     request.data["path"] = absolute_paths(request.data["path"])
-    model = load(request.checkpoint)
+    model = load(request.checkpoint, velocity=built("velocity", request.velocity))
     recording = _history(request, model)
     [history, *_] = as_records(recording).series
     step = model.members[0].provenance.spacing or sampling([history.times])[0]

@@ -44,6 +44,14 @@ class Run:
         in_place = file.parent.resolve() == folder.resolve() and file.name == checkpoint.NAME
         return Run(options, folder, Journal(contents["journal"]), fingerprint, in_place)
 
+    @staticmethod
+    def requeued(options: Options, folder: Path) -> "Run":
+        """A sweep's job that is started again, with the same options, after it lost its node."""
+        contents = checkpoint.read(folder / checkpoint.NAME)
+        if contents.get("options") != options.values or "journal" not in contents:
+            return Run(options, folder)  # which refuses to overwrite another run
+        return Run(options, folder, Journal(contents["journal"]), contents["fingerprint"], True)
+
     def save(self, model: Fitted, finished: bool = False) -> None:
         if not self.owns_folder:  # another run may have come since this one started
             refuse_taken(self.folder, "hydra.run.dir")

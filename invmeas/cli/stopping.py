@@ -7,9 +7,14 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
-from invmeas.cli.failures import Interrupted
+from invmeas.cli.failures import Interrupted, interrupt
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOPPING = (
+    signal.SIG_DFL,
+    signal.default_int_handler,
+    interrupt,
+)  # handlers that would end the fit
 
 
 class StopOnSignal(Callback):
@@ -20,15 +25,19 @@ class StopOnSignal(Callback):
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """Raises `Interrupted` if a signal came within it."""
-        earlier = [signal.signal(number, self._receive) for number in SIGNALS]
+        """Raises `Interrupted` if a signal came within it.
+
+        A launcher's own handler stays: submitit ignores the SIGTERM that comes before a requeue.
+        """
+        ours = [number for number in SIGNALS if signal.getsignal(number) in STOPPING]
+        earlier = [signal.signal(number, self._receive) for number in ours]
         try:
             yield
         except SystemExit:  # Lightning's own answer to SIGTERM, with the status 0
             self._stop_if_asked()
             raise
         finally:
-            for number, handler in zip(SIGNALS, earlier, strict=True):
+            for number, handler in zip(ours, earlier, strict=True):
                 signal.signal(number, handler)
         self._stop_if_asked()
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from invmeas.analysis.physical import Physical
 from invmeas.report import page
 from invmeas.report.canvas import FAINT, MODEL, label, panels, render
+from invmeas.report.overlay import overlays
 from invmeas.report.portraits import spread_map
 
 SHOWN = ("excess", "field_error", "holdout_crps", "period", "fit_seconds", "undetermined")
@@ -21,6 +22,8 @@ CHARTED = {
     "fit_seconds": "Seconds",
 }
 MOST_CHARTED = 40  # runs
+MOST_OVERLAID = 8
+SOUND = ("passed", "inconclusive")  # the statuses of fits that did not fail
 LONGEST_LABEL = 36  # characters
 
 
@@ -29,10 +32,14 @@ class Job:
     """One run of a sweep, with the `overrides` that set it apart from the others."""
 
     name: str
-    status: str  # "passed", "unverified", "unfinished" or "failed"
+    status: str  # "passed", "inconclusive", "unverified", "unfinished" or "failed"
     overrides: Mapping[str, str]
     metrics: Mapping[str, Any]
     error: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}: {', '.join(self.overrides.values())}"[:LONGEST_LABEL]
 
 
 def overview(jobs: Sequence[Job]) -> tuple[list[str], list[list[Any]]]:
@@ -45,8 +52,10 @@ def overview(jobs: Sequence[Job]) -> tuple[list[str], list[list[Any]]]:
     return ["job", *jobs[0].overrides, "status", *shown], rows
 
 
-def sweep_page(title: str, jobs: Sequence[Job], ensemble: Physical | None) -> str:
-    """`jobs` are in the order of their rank."""
+def sweep_page(
+    title: str, jobs: Sequence[Job], models: Mapping[str, Physical], ensemble: Physical | None
+) -> str:
+    """`jobs` are in the order of their rank, and `models` are the best ones' by their labels."""
     passed = sum(job.status == "passed" for job in jobs)
     verdict = f"{passed} of {len(jobs)} runs simulate like their data."
     sources = sorted({job.metrics["data"] for job in jobs if job.metrics})
@@ -59,6 +68,11 @@ def sweep_page(title: str, jobs: Sequence[Job], ensemble: Physical | None) -> st
     ]
     if finished := [job for job in jobs if job.metrics][:MOST_CHARTED]:
         parts += [page.element("h2", "Side by side"), page.image(render(_bars(finished)), "Scores")]
+    for figure in overlays(models):
+        parts += [
+            page.element("h2", "The best models, overlaid"),
+            page.image(render(figure), "Models"),
+        ]
     if ensemble:
         picture = render(spread_map(ensemble, ensemble.sample(3000, seed=0)))
         parts += [page.element("h2", "The runs as an ensemble"), page.image(picture, "Spread")]
@@ -74,7 +88,6 @@ def _bars(jobs: Sequence[Job]) -> Figure:
         values = [job.metrics.get(key) or np.nan for job in jobs]
         axes.barh(range(len(jobs)), values, 0.6, color=colours)
         label(axes, title=CHARTED[key])
-    names = [f"{job.name}: {', '.join(job.overrides.values())}"[:LONGEST_LABEL] for job in jobs]
-    row[0].set_yticks(range(len(jobs)), names, parse_math=False)
+    row[0].set_yticks(range(len(jobs)), [job.label for job in jobs], parse_math=False)
     row[0].invert_yaxis()
     return figure

@@ -20,7 +20,7 @@ from invmeas.training.datamodule import SDEDataModule
 from invmeas.training.descent import Descent, Steps
 from invmeas.training.holdout import validation_loss
 from invmeas.training.hyperparameters import hyperparameters, settings_of
-from invmeas.training.journal import Journal, fits
+from invmeas.training.journal import STOPPED, Entry, Journal, fits
 from invmeas.training.problem import Problem
 
 
@@ -64,6 +64,25 @@ class SDEModule(LightningModule):
     def finished(self) -> bool:
         """Whether the course has come to its verdict."""
         return self.descent is None and self._result is not None and bool(self._result.verdict)
+
+    def conclude(self) -> Model | Ensemble:
+        """End a fit that was stopped early: the present candidate is verified, as the result."""
+        if (descent := self.descent) is not None:
+            entry = Entry(
+                stage=descent.stage.name,
+                optimizer=descent.optimizer.name,
+                rounds=descent.rounds,
+                ending=STOPPED,
+                terms=descent.terms,
+                state=copy.deepcopy(descent.sde.state_dict()),
+                covariance=None,  # error bars hold at an optimum only
+                states=None,
+            )
+            entries = (*descent.candidate.entries, self.journal.record(entry))
+            candidate = replace(descent.candidate, entries=entries).copy()
+            candidate.sde.to(candidate.dataset.observed.device)  # Lightning ends on the CPU
+            self._end_with(self._assembly.model(candidate).to("cpu"))
+        return self.model()
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]

@@ -30,7 +30,7 @@ def train(
     logger: Any = None,
     watchers: Sequence[Callback] = (),
 ) -> None:
-    """Take the module to the end of its fit, unless a callback stops it.
+    """Take the module to the end of its fit, or to where a callback stops it, and to its verdict.
 
     A cluster's variables mean nothing here, and neither does a checkpoint in the working folder.
     Held-out data are validated on for the user's `callbacks` or `logger`, but not for `watchers`.
@@ -44,6 +44,10 @@ def train(
     loggers = logger if isinstance(logger, list | tuple) else [logger] if logger else []
     if not all(isinstance(each, Logger) for each in loggers):
         raise InputError(f"logger is one of Lightning's loggers or a list of them, not {logger!r}")
+    if not data.holdout and any(getattr(c, "monitor", None) == "val_loss" for c in callbacks):
+        raise InputError(
+            "a callback monitors val_loss, which needs data to be held out: set holdout"
+        )
     module.logs = bool(callbacks or logger)
     saving = any(isinstance(callback, Checkpoint) for callback in callbacks)
     with _quiet(), _interruptible(), _first_rank():
@@ -61,6 +65,7 @@ def train(
             enable_autolog_hparams=module.logs,
             plugins=[LightningEnvironment()],
         ).fit(module, datamodule=data)
+    module.conclude()
 
 
 class _Guest(Trainer):

@@ -31,7 +31,8 @@ def options(group):
     return sorted(f.name.removesuffix(".yaml") for f in (files("invmeas.conf") / group).iterdir())
 
 
-def test_a_fit_writes_its_results_and_tells_where(fit, relaxation):
+def test_a_fit_writes_its_results_and_tells_where(fit, relaxation, monkeypatch):
+    monkeypatch.setattr("invmeas.training.board.FIRST_COST", 0)
     result = fit(*relaxation, "trainer.progress=true")
     assert result.status == 0
     assert result.out.startswith("The model simulates like the data")
@@ -95,6 +96,10 @@ class TestConfigs:
         assert chosen.items() <= result.metrics.items()
         assert not list(result.folder.glob("events*"))
 
+    def test_every_keyword_of_fit_is_a_key(self, command):
+        keys = yaml.safe_load(command("fit", "--cfg", "job").out)
+        assert set(list(inspect.signature(invmeas.fit).parameters)[2:]) <= set(keys)
+
     def test_every_option_of_read_is_a_key(self):
         keys = yaml.safe_load((files("invmeas.conf") / "data/file.yaml").read_text())
         assert ["path", *READING] == list(inspect.signature(invmeas.read).parameters)
@@ -130,6 +135,11 @@ class TestFailures:
         assert (result.status, result.metrics["verified"]) == (3, False)
         assert result.out.startswith("FAILED")
         assert not invmeas.load(result.folder).verified
+
+    def test_an_inconclusive_verdict_is_no_failure(self, fit, relaxation, monkeypatch):
+        monkeypatch.setattr(Verdict, "passed", False)
+        result = fit(*relaxation)
+        assert (result.status, result.out.startswith("INCONCLUSIVE")) == (0, True)
 
     @pytest.mark.parametrize(
         ("arguments", "message"),

@@ -39,3 +39,16 @@ def test_a_wheel_fits_outside_the_checkout(tiny, tmp_path):
     result = python(site / "bin/invmeas", *arguments, cwd=tmp_path, env=environment)
     assert result.returncode in (0, 3), result.stderr
     assert (tmp_path / "run/report.html").exists()
+
+
+def test_the_start_of_a_fit_leaves_pytorchs_compiler_for_whoever_asks():
+    code = """
+import sys, torch
+from invmeas.cli.startup import module_of
+module_of("fit")
+from invmeas.training.optimizers import GaussNewton
+GaussNewton([torch.zeros(1)])
+assert "torch._dynamo" not in sys.modules
+assert torch._dynamo.__file__
+"""
+    assert python("-c", code).stderr == ""

@@ -27,8 +27,8 @@ def stopped(fit, relaxation, monkeypatch):
     """Fits into `run` until a signal comes in the given stage."""
 
     def run(number, stage, *arguments):
-        def end_of_round(progress, *_):
-            if progress.stages == stage:
+        def end_of_round(progress, trainer, module, *_):
+            if len(module.journal.entries) + 1 == stage:
                 signal.raise_signal(number)
 
         with monkeypatch.context() as patch:

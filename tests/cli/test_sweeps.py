@@ -1,9 +1,11 @@
 import csv
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import invmeas
 
@@ -50,3 +52,44 @@ def test_launchers_run_jobs_in_other_processes(tiny, relaxation, tmp_path, launc
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
     rows = summary(tmp_path / "sweep")
     assert (rows["0"]["status"], rows["1"]["status"]) == ("failed", "passed")
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_search_survives_trials_that_fail_or_are_unverified(command, tiny, relaxation, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_trials=3"]
+    laws = "velocity.formulas=['-k*level'],['-k*(level - 3)'],['-k*nonsense']"
+    velocity = ["velocity=equations", laws, "velocity.parameters={k:1}", "trainer=quiet"]
+    line = [*tiny, *relaxation[:2], *search, "hydra.sweeper.n_jobs=1", *velocity]
+    assert command("fit", "-m", *line, "hydra.sweep.dir=sweep").status == 0
+    best, *others = summary(tmp_path / "sweep").values()
+    assert [row["status"] for row in others] == ["unverified", "failed"]
+    found = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())
+    assert found["best_value"] == float(best["excess"])
+
+
+PREEMPTION = """
+import os, pathlib, signal, lightning
+
+class Preempt(lightning.Callback):
+    def on_train_batch_end(self, trainer, module, *_):
+        with open("stages.txt", "a") as file:
+            print(module.descent.stage.name, file=file)
+        if module.descent.rounds == 3 and module.journal.entries and not os.path.exists("once"):
+            pathlib.Path("once").touch()
+            os.kill(os.getpid(), signal.SIGTERM)
+            trainer.callbacks[0].save()
+            os.kill(os.getpid(), signal.SIGUSR2)
+"""
+
+
+def test_a_requeued_job_resumes_from_its_own_folder(tiny, relaxation, tmp_path):
+    (tmp_path / "cluster.py").write_text(PREEMPTION)
+    jobs = [*tiny, *relaxation, "trainer=quiet", "+callbacks.preempt._target_=cluster.Preempt"]
+    launcher = ["hydra/launcher=submitit_local", "hydra.sweep.dir=sweep"]
+    line = [Path(sys.executable).with_name("invmeas"), "fit", "-m", *jobs, *launcher]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    subprocess.run(line, cwd=tmp_path, env=environment, check=True, timeout=300)
+    assert summary(tmp_path / "sweep")["0"]["status"] == "passed"
+    stages = (tmp_path / "stages.txt").read_text().split()
+    assert stages[stages.index("tiny") :] == ["tiny"] * (3 + 5)  # the start was not fitted again

@@ -115,6 +115,9 @@ class TestOwnTrainer:
             ours, datamodule=data()
         )
         assert (runner.global_step, ours.finished, ours.model().verified) == (6, False, False)
+        velocity, concluded = ours.model().velocity(LINE), ours.conclude()
+        assert_array_equal(concluded.velocity(LINE), velocity)
+        assert (concluded.verdict.failed, "stopped by a" in concluded.summary()) == (False, True)
 
     @pytest.mark.parametrize("velocity", [partial(Polynomial, 1), Spring])
     def test_a_stage_goes_on_from_a_checkpoint_or_from_memory(self, trainer, tmp_path, velocity):
