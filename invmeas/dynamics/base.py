@@ -1,14 +1,17 @@
 """What every parameterization of the velocity provides."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
 from invmeas.dynamics.integrate import Field
 from invmeas.dynamics.space import Layout
+from invmeas.dynamics.terms import Terms
 
 NETWORK = 10  # parameters a coordinate, beyond which a module is taken for a network and no law
 WEAK_PRIOR = 0.1  # the precision of each of its weights
@@ -46,6 +49,10 @@ class Velocity(nn.Module):
     observing: bool = False
     #: The axes along which `diffusion` gives D.
     diffusing: tuple[int, ...] = ()
+    #: The user's own formula for each learned component, if it has any.
+    texts: Sequence[str] = ()
+    #: The same for the diagonal of D, by axis.
+    diffusion_formulas: Mapping[int, str] = {}
 
     def build(self, layout: Layout, generator: torch.Generator) -> None:
         """Create the parameters."""
@@ -57,6 +64,18 @@ class Velocity(nn.Module):
     def describe(self) -> str:
         """A few words for summaries."""
         return f"A velocity of the kind {type(self).__name__}"
+
+    def values(self) -> dict[str, Tensor]:
+        """The parameters that have a meaning of their own, by name and in the user's units."""
+        return {}
+
+    def terms(self) -> Terms | None:
+        """Its powers and coefficients, if it is a polynomial."""
+        return None
+
+    def evaluated(self, points: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        """Its `texts` and then the diagonal of D at points, for other `values`."""
+        raise NotImplementedError
 
     def observe(self, points: Tensor) -> Tensor:
         """The observed columns (n, m) in the user's units, if it is `observing`."""
@@ -129,6 +148,13 @@ class Custom(Velocity):
 
     def describe(self) -> str:
         return f"The module {type(self.module).__name__}"
+
+    def values(self) -> dict[str, Tensor]:
+        return {
+            f"{name}{list(index)}" if parameter.numel() > 1 else name: parameter[index]
+            for name, parameter in (() if self.flexible else self.module.named_parameters())
+            for index in np.ndindex(*parameter.shape)
+        }
 
     def forward(self, points: Tensor) -> Tensor:
         velocity = self.module(points)

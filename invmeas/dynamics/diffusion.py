@@ -9,10 +9,12 @@ from torch.nn.functional import softplus
 
 from invmeas.arrays import as_tensor
 from invmeas.dynamics.polynomial import Monomials
+from invmeas.dynamics.terms import Confinement, Terms
 from invmeas.errors import InputError
 
-FORMS = ("scalar", "diagonal", "full", "state")
+FORMS = ("auto", "scalar", "diagonal", "full", "state")
 FIRST_DIFFUSION = 0.03  # standardised, at unit speed
+SHARPNESS = 50.0  # of the floor under S^2, which lifts it by at most log(2) / SHARPNESS
 
 
 class Diffusion(nn.Module):
@@ -20,16 +22,21 @@ class Diffusion(nn.Module):
 
     `setting` is a known scalar, vector or matrix in the user's units, or the form to learn. The
     diagonal S is the identity except in the form "state", where S^2 is a quadratic in the
-    `features` of a point, kept positive. A learned D is zero along the `unforced` axes.
+    `features` of a point, kept positive. A learned D is zero along the `unforced` axes. The
+    form "auto" is "full" until the data show that D depends on the point.
     """
 
     fixed: Tensor
+    sharpness: Tensor
+    confinement: Confinement | None = None  # of the profile, while the chosen terms are refitted
 
     def __init__(self, setting: Any, scale: Tensor, features: int, unforced: Sequence[int]) -> None:
         super().__init__()
-        self.setting, dimension = setting, len(scale)
+        self.setting, self.features, dimension = setting, features, len(scale)
         self.form = setting if isinstance(setting, str) else "given"
         self.given, self.varying = self.form == "given", self.form == "state"
+        self.undecided = self.form == "auto"
+        self.form = "full" if self.undecided else self.form
         if self.given:
             self.register_buffer(
                 "fixed", _given_root(setting, dimension).to(scale) / scale[:, None]
@@ -42,11 +49,12 @@ class Diffusion(nn.Module):
         shape[list(unforced)] = 0
         self.register_buffer("fixed", FIRST_DIFFUSION**0.5 * shape.diag())
         self.log_level = nn.Parameter(scale.new_zeros(1 if setting == "scalar" else dimension))
-        if setting in ("full", "state"):
+        if self.form in ("full", "state"):
             self.shear = nn.Parameter(scale.new_zeros(dimension * (dimension - 1) // 2))
         if setting == "state":
             self.monomials = Monomials(features, 2)
             self.profile = nn.Parameter(scale.new_zeros(len(self.monomials.powers) - 1, dimension))
+            self.register_buffer("sharpness", scale.new_tensor(SHARPNESS))
 
     def root(self) -> Tensor:
         if self.given:
@@ -67,12 +75,32 @@ class Diffusion(nn.Module):
                 self.shear.zero_()
             self.log_level.copy_(logs.mean() if self.form == "scalar" else logs)
 
+    def varied(self) -> "Diffusion":
+        """The same learned D, in the form "state"."""
+        varied = Diffusion("state", self.fixed.new_ones(len(self.fixed)), self.features, ())
+        varied.load_state_dict({**varied.state_dict(), **self.state_dict()})
+        return varied.to(self.fixed.device)
+
+    def terms(self) -> Terms:
+        """S^2 before it is kept positive."""
+        ones = torch.ones_like(self.fixed[:1])
+        if not self.varying:
+            return Terms(torch.zeros(1, self.features, dtype=torch.long), ones)
+        profile = self.confinement(self.profile) if self.confinement else self.profile
+        return Terms(self.monomials.powers, torch.cat([ones, profile]))
+
     def forward(self, points: Tensor) -> Tensor:
         """A square root of D at n points' features: (n, d, d), or (d, d) if D is constant."""
         if not self.varying:
             return self.root()
-        level = softplus(1 + self.monomials(points.double())[:, 1:] @ self.profile, beta=8) + 1e-9
+        quadratic = self.monomials(points.double()) @ self.terms().coefficients
+        level = softplus(self.sharpness * quadratic) / self.sharpness + 1e-9
         return level.sqrt()[:, :, None] * self.root()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if self.varying:  # checkpoint format 1 had a softer floor
+            state.setdefault(f"{prefix}sharpness", torch.tensor(8.0, dtype=torch.float64))
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def _given_root(setting: Any, dimension: int) -> Tensor:

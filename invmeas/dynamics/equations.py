@@ -77,7 +77,7 @@ class Equations(Velocity):
         axes = coordinate_names(layout.names)
         _refuse_unknown(self.diffusion_texts, axes, "diffusion= names", "coordinates")
         levels = {axes[name]: text for name, text in self.diffusion_texts.items()}
-        self.diffusing = tuple(levels)
+        self.diffusing, self.diffusion_formulas = tuple(levels), levels
         self.levels = parsed([levels.get(axis, "0") for axis in range(layout.dimension)])
         guesses = torch.tensor(list(self.guesses.values()), dtype=torch.float64)
         self.register_buffer("units", guesses.abs().where(guesses != 0, 1.0))
@@ -94,11 +94,13 @@ class Equations(Velocity):
         return [given.get(column, column) for column in columns]
 
     def values(self) -> dict[str, Tensor]:
-        """The parameters by name."""
         return dict(zip(self.guesses, self.relative * self.units, strict=True))
 
     def forward(self, points: Tensor) -> Tensor:
         return self.formulas(points, self.values())
+
+    def evaluated(self, points: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([self.formulas(points, values), self.levels(points, values)], 1)
 
     def observe(self, points: Tensor) -> Tensor:
         return self.readings(points, self.values())

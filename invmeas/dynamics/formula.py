@@ -4,6 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,10 +15,7 @@ Values = Mapping[str, Tensor]
 Evaluator = Callable[[Values], Tensor]
 
 LONGEST = 1000
-_FUNCTIONS = {
-    name: getattr(torch, name)
-    for name in "abs atan cos cosh exp log sign sin sinh sqrt tan tanh".split()  # noqa: SIM905
-}
+_FUNCTIONS = "abs atan cos cosh exp log sign sin sinh sqrt tan tanh".split()  # noqa: SIM905
 _OPERATORS: dict[type, Callable[..., Tensor]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -27,6 +25,19 @@ _OPERATORS: dict[type, Callable[..., Tensor]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
+
+
+class Library(NamedTuple):
+    """What a formula is evaluated in: each function by its name, and each number."""
+
+    function: Callable[[str], Callable[..., Any]]
+    number: Callable[[float], Any]
+
+
+TORCH = Library(
+    function=lambda name: getattr(torch, name),
+    number=lambda value: torch.tensor(value, dtype=torch.float64),
+)
 
 
 def coordinate_names(columns: Sequence[str]) -> dict[str, int]:
@@ -65,8 +76,15 @@ class Formulas:
         results = [evaluate(values).to(points).expand(len(points)) for evaluate in self.evaluators]
         return torch.stack(results, 1)
 
+    def evaluated_in(
+        self, library: Library, point: Sequence[Any], parameters: Mapping[str, Any]
+    ) -> list[Any]:
+        """The formulas at one point, whose coordinates may be symbols."""
+        values = {name: point[axis] for name, axis in self.axes.items()} | dict(parameters)
+        return [parse(text, values, library)(values) for text in self.arguments[0]]
 
-def parse(text: str, names: Collection[str]) -> Evaluator:
+
+def parse(text: str, names: Collection[str], library: Library = TORCH) -> Evaluator:
     """A function from the names' values to the formula's. `^` is a power, as `**` is."""
     text = str(text).strip()
     if len(text) > LONGEST:
@@ -77,7 +95,7 @@ def parse(text: str, names: Collection[str]) -> Evaluator:
         return lambda values: function(*[part(values) for part in parts])
 
     def constant(number: float) -> Evaluator:
-        value = torch.tensor(float(number), dtype=torch.float64)
+        value = library.number(float(number))
         return lambda _: value
 
     def visit(node: ast.expr) -> Evaluator:
@@ -96,7 +114,7 @@ def parse(text: str, names: Collection[str]) -> Evaluator:
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
                 return apply(_OPERATORS[type(op)], operand)
             case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
-                return apply(_FUNCTIONS[name], argument)
+                return apply(library.function(name), argument)
         raise InputError(
             f"the formula {text!r} holds {ast.unparse(node)!r}, which is not arithmetic; it may "
             f"use numbers, + - * / ^, pi and the functions {', '.join(_FUNCTIONS)}"

@@ -11,6 +11,7 @@ from invmeas.arrays import whole_number
 from invmeas.dynamics.base import Velocity
 from invmeas.dynamics.integrate import Field
 from invmeas.dynamics.space import Layout
+from invmeas.dynamics.terms import Confinement, Terms
 from invmeas.errors import InputError
 
 MOST_TERMS = 2000
@@ -55,7 +56,7 @@ class Polynomial(Velocity):
     """Each component is a polynomial of the given total degree in the coordinates."""
 
     has_terms = True
-    kept: Tensor  # (terms, o): zero for the terms that pruning has dropped
+    confinement: Confinement | None = None  # to the chosen terms, while those are refitted
 
     def __init__(self, degree: int = 3) -> None:
         super().__init__()
@@ -73,11 +74,13 @@ class Polynomial(Velocity):
         self.work = len(self.monomials.powers)
         shape = len(self.monomials.powers), len(layout.learned)
         self.weights = nn.Parameter(torch.zeros(shape, dtype=torch.float64))
-        self.register_buffer("kept", torch.ones_like(self.weights))
 
     @property
     def coefficients(self) -> Tensor:
-        return self.weights * self.kept
+        return self.confinement(self.weights) if self.confinement else self.weights
+
+    def terms(self) -> Terms:
+        return Terms(self.monomials.powers, self.coefficients)
 
     def forward(self, points: Tensor) -> Tensor:
         return self.bind(points.dtype)(points).contiguous()
@@ -94,7 +97,12 @@ class Polynomial(Velocity):
     def pullback(self, points: Tensor, cotangents: Tensor) -> Tensor:
         monomials = self.monomials(points.flatten(0, 1)).reshape(*points.shape[:2], -1)
         pulled = monomials.mT[:, None] @ cotangents
-        return pulled.mul_(self.kept.to(pulled)).flatten(2)
+        return (self.confinement.along(pulled) if self.confinement else pulled).flatten(2)
 
     def precision(self) -> Tensor:
         return torch.full_like(self.weights.flatten(), 0.1)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if (kept := state.pop(f"{prefix}kept", None)) is not None:  # checkpoint format 1
+            state[f"{prefix}weights"] = state[f"{prefix}weights"] * kept
+        super()._load_from_state_dict(state, prefix, *rest)

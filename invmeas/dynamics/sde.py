@@ -274,11 +274,14 @@ class SDE(nn.Module):
         """One for each parameter that is being learned, and zero for each that is held."""
         return torch.cat([torch.full_like(p, p.requires_grad).flatten() for p in self.parameters()])
 
-    def gradient(self, scalar: Tensor) -> Tensor:
-        """The gradient of `scalar` as one vector, with zeros for the parameters that are held."""
+    def gradient(self, scalar: Tensor, *, again: bool = False) -> Tensor:
+        """The gradient of `scalar` as one vector, with zeros for the parameters that are held.
+
+        `again` keeps the graph for another.
+        """
         parameters = list(self.parameters())
         free = [parameter for parameter in parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(scalar, free, materialize_grads=True))
+        found = iter(torch.autograd.grad(scalar, free, retain_graph=again, materialize_grads=True))
         parts = [next(found) if p.requires_grad else torch.zeros_like(p) for p in parameters]
         return torch.cat([part.flatten() for part in parts])
 

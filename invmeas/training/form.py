@@ -1,7 +1,8 @@
-"""Whether the data accept a model's form: a score test against smooth waves added to its field."""
+"""A model's form: the noise and the terms that the data call for, and whether they accept it."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +11,39 @@ from invmeas.data.dataset import Dataset
 from invmeas.dynamics import DRIFT, Field, Layout, Velocity
 from invmeas.objectives import Objective
 from invmeas.training.candidate import Candidate
-from invmeas.training.information import informative, score_terms
+from invmeas.training.descent import Steps
+from invmeas.training.identifiability import field_error
+from invmeas.training.information import informative, score_terms, with_covariance, with_errors
+from invmeas.training.noise import DECISIVE, with_varying_noise
+from invmeas.training.pruning import pruned
 from invmeas.training.recipe import Stage
-from invmeas.training.runner import usable
+from invmeas.training.runner import Runner, usable
 
 WAVES = 48
 LONGEST, SHORTEST = 0.7, 4.0  # their wavenumbers, in standardised coordinates
-DECISIVE = 8.0  # a logarithm of a Bayes factor
 NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network would not improve on
 
 
+def chosen_form(
+    candidate: Candidate, stage: Stage, runner: Runner, on_trial: bool = False
+) -> Steps[Candidate]:
+    """What a stage with `test_form` or `prune` does. One `on_trial` stops if it is rejected."""
+    if stage.prune:
+        candidate = yield from with_varying_noise(with_errors(candidate), stage, runner)
+    if stage.test_form and candidate.sde.velocity.has_terms and candidate.covariance is not None:
+        candidate = replace(candidate, misfit=misfit(candidate, stage))
+    if not stage.prune or (candidate.misfit and on_trial):
+        return candidate
+    candidate = yield from pruned(candidate, stage, runner)
+    if candidate.misfit and (covariance := candidate.covariance) is not None:
+        # The errors of a form that is known to be wrong are at least as large as its misfit.
+        understated = candidate.misfit / field_error(candidate.sde, candidate.dataset, covariance)
+        return with_covariance(candidate, (1 + understated**2) * covariance)
+    return candidate
+
+
 def misfit(candidate: Candidate, stage: Stage) -> float | None:
-    """How far the waves would move the field, as a share of it, or None if that does not matter.
+    """How far added waves would move the field, as a share of it, or None if that does not matter.
 
     Debiasing can mislead where simulated records stray beyond the data, and the filter's bias can
     mislead without it. A true misfit shows either way.

@@ -1,12 +1,16 @@
 """What the objectives of a stage say about the parameters' errors."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from invmeas.dynamics import SDE
+from invmeas.errors import SolveError
 from invmeas.objectives import Objective
+from invmeas.training.candidate import Candidate
 from invmeas.training.optimizers import MOST_PARAMETERS
 
 VAGUE = 1e-2  # a precision, which gives what nothing determines an error of ten
@@ -45,6 +49,29 @@ def covariance(
     matrix *= free.outer(free)
     matrix.diagonal().mul_(1 + 1e-12).add_(VAGUE)
     return (torch.linalg.inv_ex(matrix).inverse * free.outer(free)).cpu()
+
+
+def with_errors(candidate: Candidate) -> Candidate:
+    """With the covariance of a network's weights too, which is too large to keep at every stage."""
+    wanted = candidate.covariance is None and candidate.used_times
+    if not (wanted and candidate.sde.velocity.flexible and candidate.sde.velocity.dense):
+        return candidate
+    sde, dataset = copy.deepcopy(candidate.sde), candidate.dataset
+    sde.velocity.flexible = False  # so that samples which the fit reused count once
+    try:
+        objectives = [
+            each.plain().attached(sde, dataset) for each in informative(candidate.objectives)
+        ]
+        for objective in objectives:
+            objective.refresh()
+        return with_covariance(candidate, covariance(sde, objectives, {}))
+    except SolveError:
+        return candidate
+
+
+def with_covariance(candidate: Candidate, matrix: Tensor | None) -> Candidate:
+    *earlier, last = candidate.entries
+    return replace(candidate, entries=(*earlier, {**last, "covariance": matrix}))
 
 
 def score_terms(objectives: Sequence[Objective]) -> tuple[Tensor, Tensor]:

@@ -1,52 +1,205 @@
-"""Dropping the terms of a polynomial that the data do not call for."""
+"""Keeping only those terms of the velocity's and D's polynomials that the data call for."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import vector_to_parameters
 
-from invmeas.dynamics import SDE
-from invmeas.model.terms import eliminate
+from invmeas.dynamics import SDE, flatten
+from invmeas.dynamics.terms import Confinement, Terms
+from invmeas.model.terms import Features, Origin, best_origin
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
+from invmeas.training.evidence import Choice, Gaussian
 from invmeas.training.identifiability import field_error
+from invmeas.training.information import VAGUE, with_covariance, with_errors
 from invmeas.training.recipe import Stage
 from invmeas.training.runner import Runner
 
+NOTICEABLE, FAR = 0.01, 4.0  # a change of the field: as a share of it, and in standard errors
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """The polynomials of one `part` of an SDE, whose `weights` are their last coefficients."""
+
+    part: Any
+    weights: Tensor
+    terms: Terms
+    places: Tensor  # (terms, polynomials): of each coefficient among the SDE's parameters
+    variance: float  # of a coefficient, under the prior
+
+    @staticmethod
+    def of(sde: SDE) -> Iterator["Sums"]:
+        def places(parameter: Tensor) -> Tensor:
+            flags = [torch.full((p.numel(),), p is parameter) for p in sde.parameters()]
+            return torch.cat(flags).nonzero().view(parameter.shape)
+
+        velocity: Any = sde.velocity
+        if velocity.has_terms:
+            variance = 1 / (float(velocity.precision().min()) + VAGUE)
+            weights = velocity.weights
+            yield Sums(velocity, weights, velocity.terms(), places(weights), variance)
+        if (noise := sde.diffusion).varying:  # the level stands in for the constant term
+            both = torch.cat([places(noise.log_level)[None], places(noise.profile)])
+            yield Sums(noise, noise.profile, noise.terms(), both, 1 / VAGUE)
+
+    def slopes(self, size: int) -> Tensor:
+        """Of the coefficients, one polynomial after another, by all `size` parameters."""
+        slopes = torch.eye(size, dtype=torch.float64)[self.places.T]
+        if len(self.weights) < len(self.places):  # a level scales every term
+            slopes[:, 1:] += slopes[:, :1] * self.terms.coefficients.T[:, 1:, None].cpu()
+        return slopes.flatten(0, 1)
+
+    def confine(self, about: Tensor, kept: Tensor) -> None:
+        """Hold at zero the terms that are not `kept` (polynomials, terms) in the basis `about`."""
+        first, anchors, projectors = len(self.places) - len(self.weights), [], []
+        for mask in kept:
+            fixed, free = about[~mask].tensor_split([first], 1)
+            normals, triangle = torch.linalg.qr(free.T)
+            offsets = -fixed.sum(1, keepdim=True)
+            anchors.append(
+                normals @ torch.linalg.solve_triangular(triangle.T, offsets, upper=False)
+            )
+            projectors.append(torch.eye(len(normals)) - normals @ normals.T)
+        planes = torch.cat(anchors, 1), torch.stack(projectors)
+        self.part.confinement = Confinement(*(each.to(self.weights) for each in planes))
+        self.weights.copy_(self.part.confinement(self.weights))
+
+
+class Pruning:
+    """The choice of terms, and of the origin of their powers, that has the largest evidence.
+
+    Terms first go from the highest down, which no shift of the origin affects. The origin is then
+    chosen with the rest, at the price of one term for each coordinate that is shifted. Before the
+    data, each polynomial is expected to have about one of its terms.
+    """
+
+    @torch.no_grad()
+    def __init__(self, sde: SDE, covariance: Tensor) -> None:
+        self.sde, self.covariance, self.features = sde, covariance, Features.of(sde.space)
+        self.parts = list(Sums.of(sde))
+        each = [(part, column) for part in self.parts for column in part.terms.coefficients.T]
+        self.powers = [part.terms.powers.cpu() for part, _ in each]
+        sizes = torch.tensor([len(column) for _, column in each])
+        self.sums = torch.repeat_interleave(sizes)
+        self.costs = sizes.double().log()[self.sums]
+        variances = torch.tensor([part.variance for part, _ in each]).double()[self.sums]
+        self.slopes = torch.cat([part.slopes(len(covariance)) for part in self.parts])
+        values = torch.cat([column for _, column in each]).cpu()
+        self.posterior = Gaussian(values, self.slopes @ covariance @ self.slopes.T)
+        self.prior = Gaussian(torch.zeros_like(values), variances.diag())
+        self._choose()
+
+    @property
+    def varying(self) -> bool:
+        """Whether D keeps a term that depends on the state."""
+        return self.sde.diffusion.varying and bool(self._masks()[-1][:, 1:].any())
+
+    @torch.no_grad()
+    def apply(self, sde: SDE) -> None:
+        """Move a copy of the SDE to its best parameters without the dropped terms, and hold it."""
+        shift = self.choice.posterior.mean[len(self.sums) :]
+        vector_to_parameters(flatten(sde) + shift.to(sde.log_rate), sde.parameters())
+        for part, mask in zip(Sums.of(sde), self._masks(), strict=True):
+            part.confine(self.features.about(self.origin, part.terms.powers.cpu()), mask)
+
+    def doubt(self) -> Tensor:
+        """What the choice adds to the parameters' covariance.
+
+        Other choices are credible too. And the dropped terms may together stand further from zero
+        than chance allows, because many are small or because the errors were understated. That
+        share of the whole model's covariance comes back.
+        """
+        dropped = int((~self.choice.kept).sum())
+        excess = (self.choice.posterior.distance - dropped - (2 * dropped) ** 0.5) / max(dropped, 1)
+        return self.choice.scatter() + max(excess, 0) * self.covariance
+
+    def _choose(self) -> None:
+        identity = torch.eye(len(self.sums), dtype=torch.float64)
+        top = Choice(
+            *(law.mapped(identity) for law in (self.posterior, self.prior)), self.sums, self.costs
+        )
+        divides = [(p[:, None] <= p).all(2).fill_diagonal_(False) for p in self.powers]
+        top.eliminate(torch.block_diag(*divides))
+        core, choices = top.kept, self.features.origins()
+        narrowing = (top.prior.matrix.diagonal() / top.posterior.matrix.diagonal()).log() / 2
+        price = float((narrowing + self.costs)[core].nan_to_num(0, 0, 0).max())
+
+        def among_core(origin: Origin) -> Choice:
+            about = self._about(origin)[core][:, core]
+            laws = (law[core].mapped(about) for law in (top.posterior, top.prior))
+            return Choice(*laws, self.sums[core], self.costs[core]).improve()
+
+        def cost(origin: Origin) -> float:
+            shifted = sum(at != first for at, (first, *_) in zip(origin, choices, strict=True))
+            total = price * shifted - among_core(origin).log_evidence
+            return total if math.isfinite(total) else math.inf
+
+        self.origin = best_origin(choices, cost)
+        dropped, about = ~core, self._about(self.origin)
+        dropped[core] = ~among_core(self.origin).kept
+        # The parameters' changes follow the terms, as further entries.
+        slopes = torch.cat([about @ self.slopes, torch.eye(len(self.covariance))])
+        mean = torch.nn.functional.pad(about @ self.posterior.mean, (0, len(self.covariance)))
+        posterior = Gaussian(mean, slopes @ self.covariance @ slopes.T)
+        self.choice = Choice(posterior, self.prior.mapped(about), self.sums, self.costs)
+        self.choice.toggle(dropped.nonzero()[:, 0])
+        self.choice.improve()
+
+    def _about(self, origin: Origin) -> Tensor:
+        matrices = [self.features.about(origin, part.terms.powers.cpu()) for part in self.parts]
+        counts = [part.places.shape[1] for part in self.parts]
+        return torch.block_diag(
+            *(m for m, n in zip(matrices, counts, strict=True) for _ in range(n))
+        )
+
+    def _masks(self) -> list[Tensor]:
+        """Of the kept terms of each part, (polynomials, terms)."""
+        masks = self.choice.kept.split([part.places.numel() for part in self.parts])
+        return [
+            mask.view(part.places.T.shape) for mask, part in zip(masks, self.parts, strict=True)
+        ]
+
 
 def pruned(candidate: Candidate, stage: Stage, runner: Runner) -> Steps[Candidate]:
-    """Refit without the insignificant terms, unless that moves the field beyond its errors."""
-    whole, dataset, covariance, lean = (
-        candidate.sde,
-        candidate.dataset,
-        candidate.covariance,
-        candidate.copy(),
-    )
-    if covariance is None or not whole.velocity.has_terms or not _prune(lean.sde, covariance):
-        return candidate
-    lean = yield from runner.run(stage, lean)
-    with torch.no_grad():
-        old, new = (sde.drift(dataset.draw(500)) for sde in (whole, lean.sde))
-    allowed = 0.01 + 4 * field_error(whole, dataset, covariance)
-    return lean if (new - old).norm() / old.norm() < allowed else candidate
+    """Refitted with the chosen terms alone, and with errors that allow for the choice."""
+    whole = with_errors(candidate)
+    sde, covariance = whole.sde, whole.covariance
+    if covariance is None or not (covariance.isfinite().all() and list(Sums.of(sde))):
+        return whole
+    pruning = Pruning(sde, covariance)
+    if pruning.choice.kept.all():
+        return with_covariance(whole, covariance + pruning.doubt())
+    lean = whole.copy()
+    pruning.apply(lean.sde)
+    lean = with_errors((yield from runner.run(stage, lean)))
+    if lean.covariance is None or _has_strayed(lean.sde, whole):
+        return whole
+    return with_covariance(lean, _released(lean.sde, lean.covariance) + pruning.doubt())
 
 
 @torch.no_grad()
-def _prune(sde: SDE, covariance: Tensor) -> bool:
-    """Drop a polynomial's insignificant terms, move the rest to make up, and say if any went.
+def _has_strayed(sde: SDE, whole: Candidate) -> bool:
+    """Whether the refit went where the Gaussian picture behind the choice does not hold."""
+    old, new = (each.drift(whole.dataset.draw(500)) for each in (whole.sde, sde))
+    error = field_error(whole.sde, whole.dataset, whole.covariance)  # type: ignore[arg-type]
+    return not (new - old).norm() / old.norm() < NOTICEABLE + FAR * error
 
-    A term stays while a multiple of it does, because a shift of the origin would bring it back.
-    """
-    velocity: Any = sde.velocity
-    powers, outputs = velocity.monomials.powers.cpu(), velocity.weights.shape[1]
-    divides = (powers[:, None] <= powers).all(2).fill_diagonal_(False)
-    protects = torch.kron(divides, torch.eye(outputs, dtype=torch.bool))
-    block, before = sde.blocks["velocity"], velocity.kept.flatten().cpu() > 0
-    weights, _, kept = eliminate(
-        velocity.coefficients.flatten().cpu(), covariance[block, block], before, protects
-    )
-    if not kept.any():  # data that show no motion at all are no reason to have none
-        return False
-    velocity.weights.copy_(weights.view_as(velocity.weights))
-    velocity.kept.copy_(kept.view_as(velocity.kept))
-    return not torch.equal(kept, before)
+
+@torch.no_grad()
+def _released(sde: SDE, covariance: Tensor) -> Tensor:
+    """End the confinement, and give the part of the covariance that lay within it."""
+    projector = torch.eye(len(covariance), dtype=torch.float64)
+    for sums in Sums.of(sde):
+        confinement, sums.part.confinement = sums.part.confinement, None
+        sums.weights.copy_(confinement(sums.weights))
+        for places, plane in zip(
+            sums.places[-len(sums.weights) :].T, confinement.projectors, strict=True
+        ):
+            projector[places[:, None], places] = plane.cpu()
+    return projector @ covariance @ projector

@@ -99,6 +99,7 @@ def test_the_drifts_derivatives_are_autograds(kind, known):
 @pytest.mark.parametrize("form", ["scalar", "diagonal", "full", "state"])
 def test_the_noises_slopes_are_autograds(form):
     sde, points = shifted(Polynomial(1), diffusion=form, sensor_noise=None), normal(3, 2)
+    points /= 3  # away from the floor of D, where forward differences are rough
 
     def spread():
         return (sde.diffusion_at(points).exp().sum() + sde.sensor().sum()).reshape(1)

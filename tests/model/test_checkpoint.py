@@ -45,7 +45,7 @@ def test_every_velocity_comes_back(kind, path):
 )
 def test_every_noise_comes_back(diffusion, sensor_noise, path):
     sde = sde_of(Polynomial(1), known={0: "y"}, diffusion=diffusion, sensor_noise=sensor_noise)
-    model = model_of(shaken(sde), covariance=torch.eye(20).double() / 1e6)
+    model = model_of(shaken(sde), covariance=torch.eye(len(sde.blocks)).double() / 1e6)
     model.save(path)
     assert_same(load(path), model)
     assert load(path).equations() == model.equations()

@@ -122,6 +122,6 @@ def test_named_parameters_from_timed_and_untimed_records_together():
     velocity = Equations(["a*y", "c*(1 - x^2)*y - x"], {"a": 2, "c": 3})
     records = [data.states[0], data.states[1:].reshape(-1, 2)]
     model = invmeas.fit(records, [data.times, None], velocity=velocity)
-    assert model.parameters == pytest.approx({"a": 1, "c": 1}, rel=0.05)
+    assert [model.parameters[name] for name in "ac"] == pytest.approx([1, 1], rel=0.05)
     assert model.verified
     assert "untimed or distant rows" in model.summary()

@@ -1,0 +1,75 @@
+"""Whether the data show that the process noise depends on the state."""
+
+from dataclasses import replace
+
+import torch
+
+from invmeas.errors import SolveError
+from invmeas.training.candidate import Candidate
+from invmeas.training.descent import Steps
+from invmeas.training.information import with_errors
+from invmeas.training.pruning import Pruning
+from invmeas.training.recipe import Stage
+from invmeas.training.runner import Runner, usable
+
+DECISIVE = 8.0  # a logarithm of a Bayes factor
+NEGLIGIBLE = 0.15  # a spread of D over the data, as a share of it: 7% of the noise's amplitude
+MOST_FEATURES = 4  # each coefficient of D costs a run of the filter, and there are about d^3 / 2
+ROUNDS = 10
+
+
+def with_varying_noise(candidate: Candidate, stage: Stage, runner: Runner) -> Steps[Candidate]:
+    """Refitted with a D that depends on the state, if a score test and then the evidence agree.
+
+    A distribution alone cannot tell D from the drift. Where the columns are not the whole state,
+    the model's own error passes for process noise.
+    """
+    sde, dataset = candidate.sde, candidate.dataset
+    if not (sde.diffusion.undecided and candidate.used_times and candidate.covariance is not None):
+        return candidate
+    if dataset.delayed or dataset.partial or sde.varying or sde.layout.features > MOST_FEATURES:
+        return candidate
+    varied = candidate.copy()
+    varied.sde.diffusion = sde.diffusion.varied()
+    if not (can_serve(stage, varied) and _suggested(candidate, varied, stage)):
+        return candidate
+    varied = with_errors(
+        (yield from runner.run(replace(stage, name="noise", rounds=ROUNDS), varied))
+    )
+    if varied.covariance is None or not Pruning(varied.sde, varied.covariance).varying:
+        return candidate
+    return varied
+
+
+def can_serve(stage: Stage, candidate: Candidate) -> bool:
+    return any(objective.uses_times for objective in usable(stage, candidate))
+
+
+def _suggested(constant: Candidate, varied: Candidate, stage: Stage) -> bool:
+    """A score test along each axis, which costs one gradient.
+
+    The information in D's profile is about that in its level, times the covariance of the
+    monomials. The evidence is taken under the prior that makes the data most likely.
+    """
+    sde, dataset = varied.sde, varied.dataset
+    objectives = [each.attached(sde, dataset) for each in usable(stage, varied) if each.uses_times]
+    try:
+        for objective in objectives:
+            objective.refresh()
+        loss = torch.stack([objective.loss() for objective in objectives]).sum()
+    except SolveError:
+        return False
+    noise = sde.diffusion
+    by_level, by_profile = torch.autograd.grad(loss, [noise.log_level, noise.profile])
+    monomials = noise.monomials(sde.space.features(dataset.draw(2000)))[:, 1:]
+    score = by_profile - monomials.mean(0).outer(by_level)
+    inverse = torch.linalg.pinv(monomials.T.cov(), rtol=1e-6, hermitian=True)
+    covariance: torch.Tensor = constant.covariance  # type: ignore[assignment]
+    free = covariance.diagonal() > 0
+    precisions = torch.ones(len(free), dtype=torch.float64)
+    precisions[free] = torch.linalg.inv_ex(covariance[free][:, free]).inverse.diagonal()
+    information = precisions[constant.sde.blocks["diffusion"]][: len(by_level)]
+    squares, count = (score * (inverse @ score)).sum(0).cpu() / information, len(score)
+    excess = (squares / count).clamp(min=1)
+    evidence, spread = count * (excess - 1 - excess.log()) / 2, (squares / information).sqrt()
+    return bool(((evidence > DECISIVE) & (spread > NEGLIGIBLE)).any())
