@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from invmeas.arrays import whole_number
 from invmeas.data import Series
 from invmeas.data.rhythm import correlation_time
-from invmeas.data.series import Array, sampling, thin
+from invmeas.data.series import Array, join, sampling, thin
 from invmeas.errors import InputError
 from invmeas.model.autoregression import autoregress
 from invmeas.model.base import Process
@@ -17,8 +18,10 @@ from invmeas.model.history import as_histories
 
 LEVELS = np.arange(1, 20) / 20  # the outermost two bound the 90% band
 LEAD_SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])  # the default leads, over the longest of them
-LONGEST_HISTORY = 20_000  # rows, which is beyond the reach of any filter
+LONGEST_HISTORY = 20_000  # rows of an outage, which is beyond the reach of any filter
 FEWEST_EXAMPLES = 30  # to fit an autoregression to
+PATHS, FEWEST_PATHS = 400, 50  # from each origin: shared among the members, and for each at least
+BATCHES = 10  # of neighbouring origins, whose mean scores are about independent
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,7 @@ class Score:
     crps: float
     coverage: float
     crps_by_lead: Array
+    crps_by_origin: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,19 @@ class Skill:
     leads: tuple[int, ...]  # in samples
     origins: int
     scores: dict[str, Score]
+
+    @property
+    def rival(self) -> str:
+        """The name of the best baseline."""
+        return min(self.scores.keys() - {"model"}, key=lambda name: self.scores[name].crps)
+
+    def shortfall(self) -> tuple[float, float]:
+        """The share by which the model's CRPS exceeds the `rival`'s, and its standard error."""
+        ours, theirs = self.scores["model"], self.scores[self.rival]
+        excess = (ours.crps_by_origin - theirs.crps_by_origin) / theirs.crps
+        means = [part.mean() for part in np.array_split(excess, min(BATCHES, len(excess)))]
+        error = np.std(means) / (len(means) - 1) ** 0.5 if len(means) > 1 else np.inf
+        return ours.crps / theirs.crps - 1, float(error)
 
     def __str__(self) -> str:
         ours = self.scores["model"]
@@ -80,25 +97,24 @@ def forecast_skill(
     room = max(len(record) - cut for record, cut in zip(records, cuts, strict=True))
     memory = correlation_time(past) / (spacing or 1)
     steps = _leads(leads, memory, room)
-    starts = [
-        (record, row)
-        for record, cut in zip(records, cuts, strict=True)
-        for row in range(cut - 1, len(record) - steps[-1])
-        if np.isfinite(record.values[row]).any()
-    ]
-    if not starts:
+    values, firsts = join([r.values for r in records]), np.cumsum([0, *map(len, records)])
+    ranges = zip(firsts[:-1] + cuts - 1, firsts[1:] - steps[-1], strict=True)
+    starts = join([np.arange(first, end) for first, end in ranges])
+    starts = starts[np.isfinite(values[starts]).any(axis=1)]
+    if not len(starts):
         raise InputError(f"{room} held-out samples are too few for a lead of {steps[-1]}")
-    chosen = np.unique(np.linspace(0, len(starts) - 1, origins).round().astype(int))
-    starts = [starts[index] for index in chosen]
+    starts = starts[np.unique(np.linspace(0, len(starts) - 1, origins).round().astype(int))]
 
-    histories = [record[max(0, row - LONGEST_HISTORY) : row + 1] for record, row in starts]
-    futures = [record[row + steps] for record, row in starts]
-    forecasts = [_forecast(model, *pair) for pair in zip(histories, futures, strict=True)]
-    quantiles = {"model": np.stack(forecasts), "histogram": np.nanquantile(seen, LEVELS, axis=0).T}
+    quantiles = {
+        "model": _forecasts(model, records, starts, steps),
+        "histogram": np.nanquantile(seen, LEVELS, axis=0).T,
+    }
     if even and len(seen) - len(past) * steps[-1] > FEWEST_EXAMPLES:
-        fitted, recent = ([record.values for record in part] for part in (past, histories))
+        openings = firsts[np.searchsorted(firsts, starts, "right") - 1]
+        recent = [values[first : row + 1] for first, row in zip(openings, starts, strict=True)]
+        fitted = [record.values for record in past]
         quantiles["autoregression"] = autoregress(fitted, recent, steps, LEVELS, memory)
-    outcomes = np.stack([future.values for future in futures])
+    outcomes = values[starts[:, None] + steps]
     scores = {name: _score(q, outcomes, spread) for name, q in quantiles.items()}
     return Skill(tuple(steps.tolist()), len(starts), scores)
 
@@ -131,9 +147,19 @@ def _leads(asked: Sequence[int] | None, memory: float, room: int) -> Array:
     return steps
 
 
-def _forecast(model: Process, history: Any, future: Any) -> Array:
-    leads = future.times - history.times[-1]
-    return model.forecast(history.values, leads, history.times).quantile(LEVELS)
+def _forecasts(model: Process, records: list[Any], starts: Array, steps: Array) -> Array:
+    """Quantiles (origins, leads, columns, levels) of forecasts from rows of the joined records."""
+    if "time_scale" in model.undetermined:
+        raise InputError("a forecast needs the model's time scale: fit it with timestamps")
+    generator, paths = torch.Generator().manual_seed(0), []
+    count = max(FEWEST_PATHS, PATHS // len(model.members))
+    for member in model.members:
+        sensor, track = member.sde.sensor, member.track(records)
+        rows, strides = (torch.from_numpy(part).to(track.record) for part in (starts, steps))
+        leads = track.times[rows[:, None] + strides] - track.times[rows, None]
+        seen = member.follower.forecast(track, rows, leads, count, generator)
+        paths.append(sensor.restore(seen)[..., : sensor.channels].cpu())
+    return np.quantile(torch.cat(paths, 2).numpy(), LEVELS, axis=2).transpose(2, 1, 3, 0)
 
 
 def _score(quantiles: Array, outcomes: Array, spread: Array) -> Score:
@@ -141,4 +167,6 @@ def _score(quantiles: Array, outcomes: Array, spread: Array) -> Score:
     miss = (outcomes[..., None] - quantiles) / spread[:, None]
     crps = 2 * np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(axis=-1)
     inside = ((miss[..., 0] >= 0) & (miss[..., -1] <= 0))[np.isfinite(outcomes)]
-    return Score(float(np.nanmean(crps)), float(inside.mean()), np.nanmean(crps, axis=(0, 2)))
+    by_origin = np.nanmean(crps[np.isfinite(outcomes).any(axis=(1, 2))], axis=(1, 2))
+    by_lead = np.nanmean(crps, axis=(0, 2))
+    return Score(float(np.nanmean(crps)), float(inside.mean()), by_lead, by_origin)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from invmeas.data import Observations
+from invmeas.diagnostics.holdout import with_holdout
 from invmeas.errors import InputError
 from invmeas.fitted import Fitted
 from invmeas.model import Member
@@ -29,7 +30,7 @@ def require_times(data: SDEDataModule, settings: Settings) -> None:
 
 
 def score_holdout(model: Fitted, whole: Observations, holdout: float) -> Skill | None:
-    """The skill of the model's forecasts, which is also added to its summary.
+    """The skill of the model's forecasts, which is also added to its summary and its verdict.
 
     Where there can be none, the summary says why.
     """
@@ -40,5 +41,9 @@ def score_holdout(model: Fitted, whole: Observations, holdout: float) -> Skill |
     except InputError as error:
         note = f"The last {holdout:.0%} was held out, but cannot be scored: {error}."
     for member in model.members:
-        member.provenance = replace(member.provenance, notes=(*member.provenance.notes, note))
+        about = member.provenance
+        verdict = about.verdict and skill and with_holdout(about.verdict, skill)
+        member.provenance = replace(
+            about, notes=(*about.notes, note), verdict=verdict or about.verdict
+        )
     return skill
