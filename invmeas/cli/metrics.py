@@ -22,7 +22,7 @@ SCORES = (
 def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dict[str, Any]:
     model, data, source = findings.model, findings.observations, findings.source
     verdict, last = model.verdict, findings.stages[-1]
-    kinds = {member.sde.blueprint()["velocity"] for member in model.members}
+    kinds = {member.sde.blueprint()["velocity"] or "own" for member in model.members}
     metrics = {
         "verified": model.verified,
         "verdict": verdict and verdict.outcome,
@@ -39,7 +39,7 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
         "spacing": data.spacing,
         "time_unit": findings.time_unit,
         "velocity": ",".join(sorted(kinds)),
-        "loss": settings.loss,
+        "loss": options.choices["loss"],
         "optimizer": last["optimizer"],
         "recipe": options.recipe_name,
         "seed": settings.seed,

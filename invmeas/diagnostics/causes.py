@@ -49,10 +49,15 @@ def explained(verdict: Verdict, member: Member, records: Sequence[Series]) -> Ve
 
 
 def _advice(verdict: Verdict) -> str:
-    failed = {c.name for c in verdict.checks if c.failed or (c.name == "paths" and not c.passed)}
-    advice = next((text for name, text in ADVICE.items() if name in failed), TOO_FEW)
-    short = [check for check in verdict.checks if check.name in ("calibration", "coverage")]
-    sound = verdict.failed and short and all(c.gap < c.tolerance / 2 for c in short)
+    """For a check that failed, or else for one that is precise and yet too near its tolerance."""
+    checks = verdict.checks
+    near = {c.name for c in checks if not c.passed and c.low >= c.tolerance / 2}
+    names = {check.name for check in checks if check.failed} or near
+    advice = next((text for name, text in ADVICE.items() if name in names), "")
+    if not verdict.failed:
+        return f"{TOO_FEW} {advice and 'If the gap stays, it has a cause. '}{advice}".strip()
+    short = [check for check in checks if check.name in ("calibration", "coverage")]
+    sound = short and all(check.gap < check.tolerance / 2 for check in short)
     return f"Its short forecasts are calibrated. {advice}" if sound else advice
 
 

@@ -50,6 +50,9 @@ def _directions(sample: Sample) -> tuple[Tensor, Tensor, list[str], Tensor]:
         return values, weights, titles, places
     generator = torch.Generator().manual_seed(0)
     mixtures = torch.randn(MIXTURES, count, generator=generator, dtype=torch.float32).to(values)
+    # The first two are the directions in which the data vary most and least.
+    rows = (sample.values[0] * complete.sqrt()).transpose(0, 1).flatten(1).double()
+    mixtures[:2] = torch.linalg.eigh(rows @ rows.T).eigenvectors.T[[-1, 0]]
     mixed = mixtures / mixtures.norm(dim=1, keepdim=True) @ sample.values
     return (
         torch.cat([values, mixed], 2),

@@ -1,7 +1,7 @@
 """Equivalence tests, with the sampling noise of records that the model simulates."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -65,15 +65,10 @@ class Comparison:
         worst = max(range(len(checks)), key=lambda k: (checks[k].failed, checks[k].excess))
         if isinstance(places, Tensor):
             places = places.expand_as(difference)[worst].tolist()
-        shown = (part[worst].nan_to_num(0).tolist() for part in (self.data, self.model))
-        curve = Curve(
-            titles[worst],
-            axis,
-            tuple(places),
-            *map(tuple, shown),
-            (*errors[:, worst].std(0).tolist(),),
-        )
-        return Check(**vars(checks[worst]) | {"curve": curve})
+        shown = self.data[worst], self.model[worst], errors[:, worst].std(0)
+        data, model, error = (tuple(part.nan_to_num(0).tolist()) for part in shown)
+        curve = Curve(titles[worst], axis, tuple(places), data, model, error)
+        return replace(checks[worst], curve=curve)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from scipy.signal import find_peaks
 from torch import Tensor
+
+from invmeas.data.peaks import peaks_of
 
 PADDING = 8  # of the transform, which finds a sharp line between its frequencies
 PROMINENCE = 1 / 3  # of its own height, by which a peak stands above its surroundings
@@ -19,12 +20,12 @@ def period_of(paths: Tensor) -> float | None:
     power = torch.view_as_real(torch.fft.rfft(signals * window, 2 * length)).square().sum((0, 1, 3))
     lags = torch.fft.irfft(power.double())[:length].cpu().numpy()
     spectrum = 2 * np.fft.rfft(lags, PADDING * length).real - lags[0]
-    peaks, found = find_peaks(spectrum, prominence=0, width=0)
-    shares = found["prominences"] * found["widths"] / (spectrum.sum() or 1)
-    shares *= found["prominences"] > PROMINENCE * spectrum[peaks]
-    if shares.max(initial=0) < LEAST_SHARE:
+    peaks = peaks_of(spectrum, 1e-3 * spectrum.max())
+    peaks = [peak for peak in peaks if peak.prominence > PROMINENCE * spectrum[peak.index]]
+    areas = np.array([peak.prominence * (peak.right - peak.left) for peak in peaks])
+    if not areas.max(initial=0) > LEAST_SHARE * spectrum.sum():
         return None
-    best = np.argmax(shares >= RIVAL * shares.max())
-    top = np.arange(np.ceil(found["left_ips"][best]), found["right_ips"][best]).astype(int)
-    heights = spectrum[top] - found["width_heights"][best]
+    best = peaks[np.argmax(areas >= RIVAL * areas.max())]
+    top = np.arange(np.ceil(best.left), best.right).astype(int)
+    heights = spectrum[top] - (spectrum[best.index] - best.prominence / 2)
     return float(PADDING * length * heights.sum() / (top @ heights))

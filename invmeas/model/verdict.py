@@ -134,4 +134,5 @@ class Verdict:
             Check(**check | {"curve": check["curve"] and Curve(**check["curve"])})
             for check in state["checks"]
         )
-        return Verdict(**state | {"checks": tuple(checks)})
+        parts: dict[str, Any] = {"checks": tuple(checks)}
+        return Verdict(**state | parts)

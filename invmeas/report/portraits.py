@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from scipy.ndimage import gaussian_filter
 
 from invmeas.analysis.physical import Physical
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
@@ -129,6 +128,8 @@ def _draw_density(axes: Axes, points: np.ndarray, limits: np.ndarray, bins: int,
 
 def _draw_contours(axes: Axes, points: np.ndarray, limits: np.ndarray) -> None:
     """The outlines of the densest regions that hold 90% and 50% of the points (n, 2)."""
+    from scipy.ndimage import gaussian_filter  # slow to import
+
     counts, edges = np.histogramdd(points, PAIR_BINS, limits.tolist())
     density = gaussian_filter(counts, 1.0)
     if density.any():

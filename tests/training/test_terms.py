@@ -41,7 +41,10 @@ def test_the_choice_has_the_largest_marginal_likelihood_of_all_subsets(seed):
 def test_a_doubtful_term_widens_the_errors_by_its_probability():
     mean, variances = torch.tensor([[5.0, 0.25], [0.01, 0.01]], dtype=torch.float64)
     twice = torch.eye(2, dtype=torch.float64).repeat(2, 1)
-    laws = Gaussian(mean, variances.diag()).mapped(twice), Gaussian(0 * mean, 100 * variances.diag())
+    laws = (
+        Gaussian(mean, variances.diag()).mapped(twice),
+        Gaussian(0 * mean, 100 * variances.diag()),
+    )
     choice = Choice(*laws, torch.zeros(2, dtype=torch.long), 0 * mean + 1).improve()
     odds = math.exp(2.5**2 / 2 - 1) / 10
     assert choice.kept.tolist() == [True, False]
