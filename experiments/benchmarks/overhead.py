@@ -76,7 +76,7 @@ def main(quick: bool) -> None:
         "`invmeas --help`": (*COMMAND, "--help"),
         "`invmeas fit --help`": (*COMMAND, "fit", "--help"),
         "`import torch`": ("-c", "import torch"),
-        "all that a fit imports": ("-c", "import invmeas.cli.fit"),
+        "all that a fit imports": ("-c", "import invmeas.cli.startup as s; s.module_of('fit')"),
     }
     rows = [[name, f"{python(*line, repeats=repeats):.2f} s"] for name, line in starts.items()]
     rows.append(["`import invmeas` and `load`, after torch", f"{loading:.2f} s"])

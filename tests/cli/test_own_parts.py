@@ -1,5 +1,6 @@
 """Parts of the user's own, as `_target_` configs in a folder of theirs."""
 
+import re
 import signal
 import sys
 from pathlib import Path
@@ -72,6 +73,22 @@ def test_each_group_takes_a_users_own(command, tiny, relaxation, mine):
     assert "loss/calm" in pd.read_csv(next(Path("logs").rglob("metrics.csv")))
     assert "your own module" in command("forecast", "checkpoint=run").err
     assert command("forecast", "checkpoint=run", "velocity=mine", *mine).status == 0
+
+
+def test_a_stage_takes_a_users_objective(fit, relaxation, mine):
+    result = fit(*relaxation, "+recipe.scouting.0.objectives.mine._target_=mine.Calm")
+    assert "calm" in result.out
+
+
+def test_the_manuals_own_config_runs(command, tiny, relaxation, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
+    for name, text in re.findall(r"^# (mine/\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "mine")
+    [line] = re.findall(r"^PYTHONPATH=mine invmeas fit (.*)", page, re.MULTILINE)
+    result = command("fit", *tiny, "data.samples=300", "hydra.run.dir=run", *line.split())
+    assert '"loss": "hellinger"' in Path("run/metrics.json").read_text(), result.err
 
 
 def test_the_shipped_callbacks_and_logger_watch_a_holdout(fit, relaxation):
