@@ -32,7 +32,8 @@ def _overlay(models: Mapping[str, Physical]) -> Figure:
     figure, [[density, flow, spectrum]] = panels(1, 3, 4.2)
     figure.subplots_adjust(bottom=0.26)
     samples = [model.sample(SAMPLES, seed=0) for model in models.values()]
-    edges = np.linspace(*np.quantile(np.concatenate(samples)[:, 0], [0.001, 0.999]), BINS + 1)
+    low, high = np.quantile(np.concatenate(samples)[:, 0], [0.001, 0.999])
+    edges = np.linspace(low, high, BINS + 1)
     best, colours = next(iter(models.values())), [f"C{index}" for index in range(len(models))]
     for model, states, colour in zip(models.values(), samples, colours, strict=True):
         heights = np.histogram(states[:, 0], edges)[0] / len(states) / np.diff(edges)

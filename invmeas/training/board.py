@@ -60,7 +60,7 @@ class Board(Callback):
         self.writer.close()
 
     def _write(self, summary: Summary) -> None:
-        self.writer.file_writer.add_summary(summary, self.step)  # type: ignore[union-attr]
+        self.writer.file_writer.add_summary(summary, self.step)  # type: ignore[attr-defined]
 
     @torch.no_grad()
     def _draw(self, module: SDEModule) -> None:
