@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import pad
 
 from invmeas import MLP, Equations, Model, PiecewiseConstant, Polynomial
 from invmeas.data.dataset import Dataset
@@ -63,6 +64,10 @@ def sde_of(velocity, centre=(0, 0), scale=(1, 1), *, names=None, known=None, **s
     limits = centre.new_tensor([[-6.0], [6.0]]).repeat(1, len(axes))
     channels = settings.get("channels", len(layout.columns))
     sensor = Sensor(settings.get("sensor_noise", 0.0), centre[seen], scale[seen], channels=channels)
+    centre, scale = (
+        pad(centre, (0, len(layout.drivers))),
+        pad(scale, (0, len(layout.drivers)), value=1),
+    )
     space, diffusion = StateSpace(layout, centre, scale, limits), settings.get("diffusion", "full")
     return SDE(velocity, space, sensor, known=known, diffusion=diffusion)
 

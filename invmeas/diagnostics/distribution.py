@@ -29,7 +29,7 @@ def distribution_checks(sample: Sample) -> Iterator[Check]:
     deviations = sample.means(sample.centred.abs(), sample.own[1])
     names = sample.signals.own_names
     yield deviations.compared(lambda mean: mean.clamp(min=1e-3).log()[..., None]).check(
-        "spread", largest, SPREAD, names, "", ("log mean deviation",)
+        "spread", largest, SPREAD, names, "", ("mean deviation, in sd",)
     )
 
 

@@ -91,7 +91,7 @@ def _waiting(sample: Sample) -> Iterator[Check]:
     # Two hops more on either side keep a record with few or none from seeming infinitely slow.
     waits = hops.compared(lambda rate: (spacing / (rate.clamp(min=0) + 2 * one)).log()[..., None])
     names = [sample.signals.own_names[k] for k in which]
-    yield waits.check("waiting", largest, WAITING, names, "", ("log mean wait",), required=False)
+    yield waits.check("waiting", largest, WAITING, names, "", ("mean wait",), required=False)
 
 
 def _wells(values: Tensor) -> tuple[float, float] | None:

@@ -113,7 +113,9 @@ class Pieces:
         sizes = track.times[self.rows].diff() / steps.clamp(min=1)
         sizes = torch.nn.functional.pad(sizes, (0, 1)).gather(1, within).repeat(twins, 1).T
         if drive:
-            starts = member.follower.present(track, self.rows[:, 0])[1].repeat(twins, 1)
+            starts = member.follower.present(track, self.rows[:, 0].contiguous())[1].repeat(
+                twins, 1
+            )
             starts = sde.space.inside(starts.nan_to_num(0))
         else:
             starts = _from_pool(member, twins * len(steps), generator)

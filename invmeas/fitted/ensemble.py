@@ -8,7 +8,6 @@ from invmeas.data.series import counted
 from invmeas.errors import InputError
 from invmeas.fitted.base import Fitted
 from invmeas.fitted.model import Model
-from invmeas.model.base import answer
 from invmeas.model.doubts import explained
 
 
@@ -35,25 +34,6 @@ class Ensemble(Fitted):
     @property
     def members(self) -> Sequence[Model]:
         return self._members
-
-    def velocity_spread(self, x: Any) -> Any:
-        """The members' standard deviation of v at states (..., d)."""
-        if len(self.members) < 2:
-            raise InputError("a spread needs at least two members")
-        return answer(self._velocities(x).std(0), x)
-
-    def velocity_interval(self, x: Any, level: float = 0.9) -> tuple[Any, Any]:
-        """Bounds that hold the true v at states (..., d) with probability `level`.
-
-        Student's law makes up for the few members, whose own quantiles would be too narrow.
-        """
-        from scipy.special import stdtrit  # slow to import, and rarely needed
-
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, not {level}")
-        count, mean, spread = len(self.members), self.velocity(x), self.velocity_spread(x)
-        reach = float(stdtrit(count - 1, (1 + level) / 2)) * (1 + 1 / count) ** 0.5 * spread
-        return mean - reach, mean + reach
 
     def summary(self) -> str:
         lines, first = [self._headline(), *self.notes], self.members[0]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from invmeas.analysis.physical import Physical
 from invmeas.data import Observations
@@ -14,14 +15,19 @@ from invmeas.model import DOUBTS
 from invmeas.model.skill import Skill
 from invmeas.report import page
 from invmeas.report.canvas import Picture, render
-from invmeas.report.portraits import pairs, portrait, spread_map
-from invmeas.report.traces import skill_chart, traces
+from invmeas.report.portraits import pairs, portrait, readings_portrait, spread_map
+from invmeas.report.simulation import Simulation
+from invmeas.report.traces import long_paths, skill_chart, smoothed_states, traces
+from invmeas.report.verdict import verdict_figure, verdict_table
 
 POINTS = 20_000  # in a picture of a density
 HEADINGS = {
     "portrait": "Density and flow",
     "pairs": "Pairwise marginals of up to six coordinates: the data in blue, the model in orange",
     "traces": "In time",
+    "paths": "Long paths",
+    "checks": "The verdict: the data in blue, and the model in orange with its sampling noise",
+    "states": "The state behind the data, with its 90% band",
     "spread": "Uncertainty of the field",
     "skill": "Forecasts of the held-out end",
 }
@@ -62,32 +68,57 @@ class Findings:
 
 
 def fit_pictures(findings: Findings) -> dict[str, Picture]:
-    """Those of `HEADINGS` that apply to this fit."""
-    model, observations, rng = findings.model, findings.observations, np.random.default_rng(0)
-    data = rng.choice(observations.states, 3 * POINTS, p=observations.weights)
-    simulated = model.sample(POINTS, seed=0)
-    # Delay coordinates cycle through the columns, as `resize` does.
-    simulated += np.resize(model.sensor_noise, len(model.names)) * rng.normal(size=simulated.shape)
-    figures = {"portrait": portrait(model, data, simulated)}
-    if len(model.names) > 2:
-        figures["pairs"] = pairs(model.names, data, simulated)
-    figures["traces"] = traces(model, observations, findings.time_unit)
-    if len(model.members) > 1:
-        figures["spread"] = spread_map(model, data)
-    if findings.skill:
-        figures["skill"] = skill_chart(findings.skill)
-    return {name: render(figure) for name, figure in figures.items()}
+    """Those of `HEADINGS` that apply to this fit, in their order."""
+    model, unit = findings.model, findings.time_unit
+    simulation = Simulation.of(model.members[0], findings.observations)
+    figures = {
+        **_densities(model, findings.observations, simulation),
+        "traces": traces(simulation, unit),
+        "paths": long_paths(simulation, unit),
+        "checks": model.verdict and verdict_figure(model.verdict),
+        "skill": findings.skill and skill_chart(findings.skill),
+    }
+    if simulation.timed and not simulation.member.sde.whole:
+        figures["states"] = smoothed_states(simulation, unit)
+    return {name: render(figure) for name in HEADINGS if (figure := figures.get(name))}
+
+
+def _densities(
+    model: Physical, observations: Observations, simulation: Simulation
+) -> dict[str, Figure | None]:
+    """Of the state with its flow, where that is what was observed, and else of the readings."""
+    sde, rng = model.members[0].sde, np.random.default_rng(0)
+    names, spread = model.names, None
+    if sde.whole and not sde.layout.drivers and np.isfinite(observations.states).all():
+        data = simulation.wrapped(
+            rng.choice(observations.states, 3 * POINTS, p=observations.weights)
+        )
+        simulated = model.sample(POINTS, seed=0)
+        # Delay coordinates cycle through the columns, as `resize` does.
+        simulated += np.resize(model.sensor_noise, len(names)) * rng.normal(size=simulated.shape)
+        simulated = simulation.wrapped(simulated)
+        first = portrait(model, data, simulated)
+        spread = spread_map(model, data) if len(model.members) > 1 else None
+    else:
+        names, data, simulated = simulation.planes(observations)
+        if not (len(data) and len(simulated)):  # no row has every column
+            return {}
+        first = readings_portrait(names, data, simulated)
+    marginals = pairs(names, data, simulated) if len(names) > 2 else None
+    return {"portrait": first, "pairs": marginals, "spread": spread}
 
 
 def fit_page(findings: Findings, pictures: Mapping[str, Picture]) -> str:
-    verdict, *lines = findings.summary()
-    parts = [page.element("p", verdict, "passed" if findings.model.verified else "failed")]
+    (headline, *lines), verdict = findings.summary(), findings.model.verdict
+    parts = [page.element("p", headline, verdict.outcome if verdict else "failed")]
     parts += [page.element("p", line, "doubt") for line in lines if line in DOUBTS.values()]
     parts.append(page.bullets(line for line in lines if line not in DOUBTS.values()))
     if equations := findings.equations():
         parts += [page.element("h2", "Equations"), page.element("pre", "\n".join(equations))]
     for name, picture in pictures.items():
         parts += [page.element("h2", HEADINGS[name]), page.image(picture, HEADINGS[name])]
+        if name == "checks" and verdict:
+            parts.append(verdict_table(verdict))
     return page.document(findings.source.title, [*parts, _stages(findings.stages)])
 
 

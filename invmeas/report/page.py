@@ -15,10 +15,11 @@ h2 { font-size: 1.1em; margin: 1.8em 0 .4em; border-bottom: 1px solid #dde1e5 }
 img { max-width: 100% }
 ul { padding-left: 1.2em; margin: .4em 0 }
 pre { background: #f4f6f8; padding: .8em 1em; border-radius: 4px; white-space: pre-wrap }
-.passed, .failed, .doubt { padding: .7em 1em; margin: .6em 0; border-left: 4px solid }
+.passed, .failed, .doubt, .inconclusive {
+  padding: .7em 1em; margin: .6em 0; border-left: 4px solid }
 .passed { background: #ebf7ee; border-color: #2c8a4b }
 .failed { background: #fdeeee; border-color: #c53030; font-weight: 600 }
-.doubt { background: #fff8e5; border-color: #d69e2e }
+.doubt, .inconclusive { background: #fff8e5; border-color: #d69e2e }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-size: .9em; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25em 1.4em .25em 0; border-bottom: 1px solid #eceff1 }

@@ -17,7 +17,7 @@ DOTS = 1500  # data points drawn under a field
 
 def portrait(model: Physical, data: np.ndarray, simulated: np.ndarray) -> Figure:
     """The densities of the states (n, d) over their first two coordinates, and the flow there."""
-    limits, names = _limits(data), model.names
+    limits, names = _limits(data, simulated), model.names
     if len(names) == 1:
         figure, [[density, flow]] = panels(1, 2, 3.5)
         _draw_marginals(density, data[:, 0], simulated[:, 0], limits[0])
@@ -41,9 +41,23 @@ def portrait(model: Physical, data: np.ndarray, simulated: np.ndarray) -> Figure
     return figure
 
 
+def readings_portrait(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Figure:
+    """The densities of readings (n, c) along the first column, and over the first two."""
+    limits, flat = _limits(data, simulated), len(names) == 1
+    figure, [[marginal, *planes]] = panels(1, 1 if flat else 3, 3.8)
+    _draw_marginals(marginal, data[:, 0], simulated[:, 0], limits[0])
+    marginal.legend(frameon=False, fontsize=9)
+    label(marginal, names[0], "density", "Density")
+    clouds = (data, "Blues", "Data: density"), (simulated, "Oranges", "Model: density")
+    for axes, (points, colours, title) in zip(planes, clouds, strict=False):
+        _draw_density(axes, points, limits, _bins(data), colours)
+        label(axes, names[0], names[1], title)
+    return figure
+
+
 def pairs(names: tuple[str, ...], data: np.ndarray, simulated: np.ndarray) -> Figure:
     """Pairwise marginals: the data's below the diagonal, and the model's above and as contours."""
-    count, limits = min(len(names), MOST_PAIRED), _limits(data)
+    count, limits = min(len(names), MOST_PAIRED), _limits(data, simulated)
     figure, grid = panels(count, count, 9.0)
     figure.subplots_adjust(wspace=0.06, hspace=0.06)
     for (row, column), axes in np.ndenumerate(grid):
@@ -93,9 +107,10 @@ def _velocity_label(model: Physical) -> str:
     return "velocity" if model.clocked else "velocity on the model's own clock"
 
 
-def _limits(data: np.ndarray) -> np.ndarray:
-    """Axis limits (d, 2), a little wider than the bulk of the data."""
-    low, high = np.quantile(data, [0.001, 0.999], axis=0)
+def _limits(*clouds: np.ndarray) -> np.ndarray:
+    """Axis limits (d, 2), a little wider than the bulk of each cloud of points (n, d)."""
+    edges = np.concatenate([np.nanquantile(points, [0.001, 0.999], axis=0) for points in clouds])
+    low, high = np.nanmin(edges, axis=0), np.nanmax(edges, axis=0)
     return np.stack([low - 0.1 * (high - low), high + 0.1 * (high - low)], axis=1)
 
 

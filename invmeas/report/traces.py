@@ -3,59 +3,93 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from invmeas.analysis.physical import Physical
-from invmeas.data import Observations, Series
+from invmeas.data import Series
 from invmeas.model import Forecast
 from invmeas.model.skill import Skill
 from invmeas.report.canvas import DATA, FAINT, MODEL, label, panels
+from invmeas.report.simulation import Simulation
 
-MOST_COLUMNS = 3
-POINTS, MOST_POINTS = 400, 1000  # along a trace
-TURNS, FEWEST_SAMPLES = 8, 25  # a trace spans so many turns, or more to show so many samples
+MOST_COLUMNS, MOST_COORDINATES, LONG_PATHS = 3, 6, 3
+MOST_POINTS = 1000  # along a trace of the data
 FEWEST_JOINED = 60  # fewer samples than this are drawn as dots
-MOST_STEPS = 800  # of the integrator, for one path
+SMOOTHED_ROWS = 300
 
 
-def traces(model: Physical, data: Observations, unit: str | None) -> Figure:
+def traces(simulation: Simulation, unit: str | None) -> Figure:
     """The start of the longest record, and beside it a path of the model, with its sensor noise."""
-    record, span = _excerpt(model, data)
-    stamps = np.arange(len(record)) if record.times is None else record.times - record.times[0]
-    joined = model.clocked and record.times is not None and len(record) > FEWEST_JOINED
-    times = np.linspace(0, span, len(record) if joined else POINTS)
-    path = model.simulate(model.sample(1, seed=0), times, seed=0)[:, 0, : len(data.channels)]
-    path = path + model.sensor_noise * np.random.default_rng(0).normal(size=path.shape)
-
-    count, time = min(len(data.channels), MOST_COLUMNS), f"time ({unit})" if unit else "time"
-    data_axis = "row" if record.times is None else time
-    model_axis = time if model.clocked else "the model's own clock, whose rate the data do not fix"
-    figure, grid = panels(count, 2, 1.1 + 1.5 * count, sharex="col", sharey="row")
+    record, near = simulation.record, simulation.times <= simulation.close
+    record = record if record.times is None else record[record.times <= simulation.close]
+    names = simulation.member.provenance.channels[:MOST_COLUMNS]
+    path = simulation.wrapped(simulation.readings[near, 0])
+    figure, grid = panels(len(names), 2, 1.1 + 1.5 * len(names), sharex="col", sharey="row")
     figure.subplots_adjust(wspace=0.06)
+    data_axis, model_axis = _axes(simulation, unit)
     for column, (left, right) in enumerate(grid):
-        left.plot(stamps, record.values[:, column], "-" if joined else ".", color=DATA, lw=1, ms=4)
-        right.plot(times, path[:, column], color=MODEL, linewidth=1)
-        label(left, data_axis, data.channels[column], "" if column else "Data")
+        _draw_record(left, simulation, record, column)
+        right.plot(simulation.times[near], path[:, column], color=MODEL, linewidth=1)
+        label(left, data_axis, names[column], "" if column else "Data")
         label(right, model_axis, "", "" if column else "Model: a simulated path")
         left.label_outer()
         right.label_outer()
-        if not model.clocked:
+        if not simulation.timed:
             right.set_xticks([])
     return figure
 
 
-def _excerpt(model: Physical, data: Observations) -> tuple[Series, float]:
-    """The rows to show, and the time to simulate: theirs, where the model shares their clock."""
-    first = model.members[0]
-    record = max(data.series, key=lambda series: (series.times is not None, len(series)))
-    longest = MOST_STEPS * first.step
-    span = min(TURNS * (first.provenance.period or np.inf), longest)
-    if not model.clocked or record.times is None or not data.spacing:
-        return record[:POINTS], span
-    span = min(max(span, FEWEST_SAMPLES * data.spacing), longest, np.ptp(record.times))
-    record = record[record.times <= record.times[0] + span]
-    return record[:: len(record) // MOST_POINTS + 1], span
+def long_paths(simulation: Simulation, unit: str | None) -> Figure:
+    """The first column of the record and of some paths: those that vary least, usually and most."""
+    values = simulation.wrapped(simulation.readings)[..., 0]
+    order = np.argsort(values[len(values) // 2 :].std(axis=0))
+    titles = [
+        f"Model: the {rank} of {len(order)} paths" for rank in ("calmest", "median", "wildest")
+    ]
+    figure, grid = panels(1 + LONG_PATHS, 1, 5.2, sharex=simulation.timed, sharey=True)
+    figure.subplots_adjust(hspace=0.45)
+    name, (_, axis) = simulation.member.provenance.channels[0], _axes(simulation, unit)
+    _draw_record(grid[0, 0], simulation, simulation.record, 0)
+    label(grid[0, 0], "", name, "Data")
+    for [axes], path, title in zip(grid[1:], order[[0, len(order) // 2, -1]], titles, strict=True):
+        axes.plot(simulation.times, values[:, path], color=MODEL, linewidth=0.8)
+        label(axes, axis, name, title)
+        axes.label_outer()
+    return figure
+
+
+def smoothed_states(simulation: Simulation, unit: str | None) -> Figure:
+    """Each coordinate along the start of the record, given the data, with its 90% band."""
+    member, record = simulation.member, simulation.measured[:SMOOTHED_ROWS]
+    space, channels = member.sde.space, member.provenance.channels
+    states, variance = member.follower.smooth(track := member.track([record]))
+    mean, reach = space.restore(states).cpu().numpy(), (1.645 * variance.sqrt() * space.scale).cpu()
+    names, times = space.layout.names[:MOST_COORDINATES], (track.times - track.times[0]).cpu()
+    figure, grid = panels(len(names), 1, 0.9 + 1.1 * len(names), sharex=True)
+    for [axes], name, centre, half in zip(grid, names, mean.T, reach.numpy().T, strict=False):
+        axes.fill_between(times, centre - half, centre + half, color=MODEL, alpha=0.25, linewidth=0)
+        axes.plot(times, centre, color=MODEL, linewidth=1)
+        if name in channels:
+            axes.plot(times, record.values[:, channels.index(name)], ".", color=DATA, markersize=3)
+        label(axes, _axes(simulation, unit)[0], name)
+        axes.label_outer()
+    return figure
+
+
+def _axes(simulation: Simulation, unit: str | None) -> tuple[str, str]:
+    """The labels of the data's time axis and of the model's."""
+    time = f"time ({unit})" if unit else "time"
+    own = "the model's own clock, whose rate the data do not fix"
+    return (time, time) if simulation.timed else ("row", own)
+
+
+def _draw_record(axes: Axes, simulation: Simulation, record: Series, column: int) -> None:
+    record = record[np.isfinite(record.values[:, column])]
+    record = record[:: len(record) // MOST_POINTS + 1]
+    stamps = np.arange(len(record)) if record.times is None else record.times
+    style = "-" if simulation.timed and len(record) > FEWEST_JOINED else "."
+    axes.plot(stamps, simulation.wrapped(record.values)[:, column], style, color=DATA, lw=0.9, ms=4)
 
 
 def fan_chart(forecast: Forecast, stamps: Any, past: np.ndarray, past_stamps: Any) -> Figure:
