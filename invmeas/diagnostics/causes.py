@@ -35,6 +35,7 @@ MAP = (
     "map, or a flow that is sampled too slowly. Sample faster, or see `invmeas map`."
 )
 TOO_FEW = "Record for longer, or give more records."
+WANDERING = "Records of this length would show only a part of the model's range."
 
 
 def explained(verdict: Verdict, member: Member, records: Sequence[Series]) -> Verdict:
@@ -54,6 +55,8 @@ def _advice(verdict: Verdict) -> str:
     near = {c.name for c in checks if not c.passed and c.low >= c.tolerance / 2}
     names = {check.name for check in checks if check.failed} or near
     advice = next((text for name, text in ADVICE.items() if name in names), "")
+    if not verdict.failed and any(c.name == "distribution" and c.low < 0 for c in checks):
+        return f"{WANDERING} {TOO_FEW}"
     if not verdict.failed:
         return f"{TOO_FEW} {advice and 'If the gap stays, it has a cause. '}{advice}".strip()
     short = [check for check in checks if check.name in ("calibration", "coverage")]
@@ -118,7 +121,7 @@ def _maps(verdict: Verdict, records: Sequence[Series]) -> Iterator[str]:
 
 def _changes(verdict: Verdict) -> Iterator[str]:
     for check in verdict.checks:
-        beyond = check.failed or check.gap > 2 * check.tolerance
+        beyond = not check.passed or check.gap > 2 * check.tolerance
         if check.name == "parts" and beyond and check.curve:
             measure = check.curve.title.removesuffix(", in sd")
             yield (

@@ -12,6 +12,7 @@ from invmeas.model.verdict import Check, Curve
 DRAWS = 128  # of the sampling noise
 SELDOM = 0.15  # how often a model that is wrong by just the tolerance may pass a check
 HARDLY_EVER = 3.0  # standard deviations, beyond which its gap does not go
+ENDLESS = 100  # tolerances, which no gap reaches: a limit for noise that is out of all proportion
 MOST_LAGS = 64  # between pieces, over which their correlations are summed
 
 Gap = Callable[[Tensor], Tensor]
@@ -48,16 +49,20 @@ class Comparison:
 
         Its limits come from a model that errs as this one seems to, but by just the `tolerance`.
         Where chance alone gives gaps of half the tolerance, passing gets harder, and where it
-        gives the whole tolerance nothing passes.
+        gives the whole tolerance nothing passes. A check that is not `required` passes any gap
+        that is within the tolerance, or that chance alone could give.
         """
         difference, errors = (self.data - self.model).nan_to_num(0), self.errors.nan_to_num(0)
         gaps = gap(difference)
         direction = difference.where(gaps[:, None] > 0, 1)
         at_tolerance = gap(direction * (tolerance / gap(direction))[:, None] + errors)
-        chance = rms(gap(errors).T)
-        lows = at_tolerance.quantile(SELDOM, 0).minimum(2 * (tolerance - chance))
-        highs = at_tolerance.mean(0) + HARDLY_EVER * at_tolerance.std(0)
-        limits = gaps, lows.clamp(max=tolerance), highs.clamp(min=tolerance)
+        chance, highs = gap(errors), _reach(at_tolerance).clamp(min=tolerance)
+        if required:
+            lows = at_tolerance.quantile(SELDOM, 0).clamp(max=tolerance)
+            lows = lows.minimum(2 * (tolerance - rms(chance.T)))
+        else:
+            lows = _reach(chance).clamp(min=tolerance).minimum(highs)
+        limits = gaps, *(x.clamp(-tolerance, ENDLESS * tolerance) for x in (lows, highs))
         checks = [
             Check(name, found, tolerance, low, high, required)
             for found, low, high in zip(*(part.tolist() for part in limits), strict=True)
@@ -99,6 +104,11 @@ class Means:
         """`curves` takes means (..., *shape) to the curves (..., G, J) that are compared."""
         model = curves(self.model)
         return Comparison(curves(self.data), model, curves(self.model + self.errors) - model)
+
+
+def _reach(gaps: Tensor) -> Tensor:
+    """The size that draws (DRAWS, G) of a gap hardly ever exceed."""
+    return gaps.mean(0) + HARDLY_EVER * gaps.std(0)
 
 
 def _inflation(scatter: Tensor, pieces: Pieces) -> Tensor:

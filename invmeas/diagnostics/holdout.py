@@ -15,7 +15,8 @@ def with_holdout(verdict: Verdict, skill: Skill) -> Verdict:
     share, error = skill.shortfall()
     if not share - CLEAR * error > NOTABLE:
         return verdict
-    check = Check("holdout", share, SHORTFALL, 0.0, SHORTFALL + CLEAR * error, required=False)
+    limit = SHORTFALL + CLEAR * error
+    check = Check("holdout", share, SHORTFALL, limit, limit, required=False)
     remark = (
         f"On the held-out end its forecasts lose to the {skill.rival}, by {share:.0%} in CRPS: the "
         "end may differ from the rest, or the model may be too flexible for these data."

@@ -111,7 +111,7 @@ class Judgement:
             sample = self._sample(member, Pieces.timed(track, member.step, self.memory))
             yield from () if mostly_draws else distribution_checks(sample)
             for check in motion_checks(sample, self.memory):
-                yield replace(check, required=False) if mostly_draws else check
+                yield replace(check, low=check.high, required=False) if mostly_draws else check
         if track.times[sample.pieces.rows].isfinite().all():
             yield parts_check(sample)
             yield from predictability_check(sample)

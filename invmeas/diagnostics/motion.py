@@ -12,7 +12,7 @@ from invmeas.diagnostics.sample import Sample, ahead, halves
 from invmeas.model import Check
 
 CORRELATION = 0.15  # the tolerance on the rms gap between lagged correlations
-SPECTRUM = 0.2  # on the mean shift of the variance along the logarithm of the frequency
+SPECTRUM = 0.15  # on the mean shift of the variance along the logarithm of the frequency
 WAITING = 0.5  # on the logarithm of the ratio of mean waits
 LAGS, FEWEST_LAGS = 12, 3
 SHORTEST_SPECTRUM = 16  # rows in half a piece

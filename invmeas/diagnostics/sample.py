@@ -36,11 +36,13 @@ class Sample:
 
     @cached_property
     def centred(self) -> Tensor:
-        """Those values about the data's mean, or about that of all the twins."""
+        """Those values about the data's mean.
+
+        Twins share that centre, since a short record's own mean would hide how far it can stray.
+        """
         values, weights = self.own
-        means = (values * weights).sum((1, 3)) / weights.sum((0, 2)).clamp(min=1e-12)
-        means[1:] = means[1:].mean(0)
-        return (values - means[:, None, :, None]) * (weights > 0)
+        means = (values[0] * weights).sum((0, 2)) / weights.sum((0, 2)).clamp(min=1e-12)
+        return (values - means[:, None]) * (weights > 0)
 
     def means(self, terms: Tensor, weights: Tensor) -> Means:
         """Of `terms` (1 + twins, K, ..., L) over the rows, with `weights` (K, ..., L)."""

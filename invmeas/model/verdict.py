@@ -40,7 +40,7 @@ class Check:
 
     A model that is wrong by just the `tolerance` would seldom show a gap below `low`, and hardly
     ever one above `high`. Between the two, the data cannot tell. A check that is not `required`
-    looks for one kind of fault, and does not stand in the way of a pass unless it finds it.
+    looks for one kind of fault, so its `low` also lets through any gap that chance could give.
     """
 
     name: str
@@ -54,8 +54,7 @@ class Check:
     @property
     def excess(self) -> float:
         """The gap with its allowance for sampling noise, over the tolerance. Up to 1 passes."""
-        limit = self.low if self.required else self.high
-        return max(0.0, 1 + (self.gap - limit) / self.tolerance)
+        return max(0.0, 1 + (self.gap - self.low) / self.tolerance)
 
     @property
     def passed(self) -> bool:

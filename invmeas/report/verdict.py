@@ -50,16 +50,25 @@ def verdict_figure(verdict: Verdict) -> Figure | None:
 
 
 def verdict_table(verdict: Verdict) -> str:
-    header = ["check", "compares the", "gap", "tolerance", "passes up to", "fails above", "outcome"]
+    header = [
+        "check",
+        "compares the",
+        "must show",
+        "gap",
+        "tolerance",
+        "passes to",
+        "fails above",
+        "",
+    ]
     rows = []
     for check in verdict.checks:
         subject, unit = SUBJECTS[check.name]
-        limit = check.low if check.required else check.high
         figures = [
             unit.split()[0].format(figure) if figure >= 0 else "too few data"
-            for figure in (check.gap, check.tolerance, limit, check.high)
+            for figure in (check.gap, check.tolerance, check.low, check.high)
         ]
-        rows.append([check.name, subject, *figures, check.outcome])
+        kind = "agreement" if check.required else "no fault"
+        rows.append([check.name, subject, kind, *figures, check.outcome])
     return page.table(header, rows)
 
 
