@@ -1,0 +1,137 @@
+"""Autocorrelations and power spectra: from the generator's modes, or by simulation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from invmeas.analysis.answer import Estimate
+from invmeas.analysis.chain import Chain
+from invmeas.analysis.refinement import COARSEST, MESHES, RATIO, Question, settle
+from invmeas.analysis.relaxation import POWERS, Modes
+from invmeas.analysis.swarm import Swarm
+from invmeas.analysis.system import System
+from invmeas.errors import InputError
+
+PATHS, STEPS = 576, 640  # of a simulation
+SEGMENTS = 6  # lengths that Welch's method tries, each half of the last
+UNRESOLVED = 0.45  # a peak that falls so much when segments are halved may have any height
+
+
+def autocorrelation(system: System, lags: Tensor) -> Estimate:
+    """Of each coordinate, (n, d)."""
+    if resolves(system):
+
+        def read(chain: Chain) -> Tensor:
+            times = torch.cat([lags.new_zeros(1), lags])[:, None]
+            covariances = _over_modes(chain, lambda rates: (rates * times).exp())
+            return covariances[1:] / covariances[0]
+
+        return settle(system, Question("the autocorrelation", read))
+    swarm = Swarm(system, PATHS, system.step / 2)
+    places = torch.cat([lags.new_zeros(1), lags]) / swarm.step
+    steps = swarm.length(STEPS) + int(places.max()) + 4
+    signals = _signals(swarm, steps)
+    sums = torch.fft.irfft(torch.fft.rfft(signals, 2 * steps).abs().square())[..., :steps]
+    covariances = sums / torch.arange(steps, 0, -1, device=sums.device)
+    # A cubic through four steps, none of them before the kink at zero.
+    nodes = (places.floor().long() - 1).clamp(min=0)[:, None] + torch.arange(4, device=sums.device)
+    apart = nodes[:, :, None] - nodes[:, None]
+    weights = ((places[:, None] - nodes)[:, None] / apart).where(apart != 0, 1).prod(2)
+    samples = _by_coordinate(system, (covariances[..., nodes] * weights).sum(-1).mT)
+    return swarm.mean(samples, lambda means: means[1:] / means[0])
+
+
+def spectrum(system: System, frequencies: Tensor) -> Estimate:
+    """The logarithm of each coordinate's one-sided power spectral density, (n, d)."""
+    angular = math.tau * frequencies[:, None]
+    if resolves(system):
+
+        def read(chain: Chain) -> Tensor:
+            return _over_modes(chain, lambda rates: -4 * rates / (rates**2 + angular**2)).log()
+
+        return settle(system, Question("the spectrum", read))
+    return _welch(system, angular)
+
+
+def _welch(system: System, angular: Tensor) -> Estimate:
+    """Long segments resolve peaks and short ones average more, so each frequency takes the length
+    with the least error. A length's bias shows in how the estimate changes when it is halved."""
+    natural = system.step / 2
+    step = min(natural, math.pi / 2 / max(float(angular.max()), 1e-300))
+    swarm = Swarm(system, PATHS, step)
+    signals = _signals(swarm, swarm.length(STEPS * natural / step, 2**SEGMENTS))
+
+    def periodograms(count: int) -> Tensor:
+        window = torch.hann_window(count, dtype=signals.dtype, device=signals.device)
+        phases = step * torch.arange(count).to(angular) * angular
+        waves, powers = torch.cat([phases.cos(), phases.sin()]) * window, signals.new_zeros(())
+        for segment in (segments := signals.unfold(-1, count, count // 2).unbind(-2)):
+            powers = powers + (segment @ waves.T).square()
+        density = powers.unflatten(-1, (2, -1)).sum(-2) * 2 * step / window.square().sum()
+        return _by_coordinate(system, density.mT / len(segments))
+
+    # White noise gives every coordinate a tail 4 D / omega^2, which sampling folds back.
+    folded = (step / 2 / (angular * step / 2).sin()).square() - angular**-2
+    folded = folded.where(angular * step > 1e-3, step**2 / 12)
+    aliased = folded * system.sde.variance_within(system.points(system.pool), 2) * _units(system)
+    best, bias = None, torch.zeros_like(aliased)
+    lengths = (signals.shape[-1] // 2**halvings for halvings in range(SEGMENTS))
+    for whole, halves in pairwise(map(periodograms, lengths)):
+        centre = whole[0].mean(0)
+        excess = aliased.minimum(centre / 2)
+        estimate = swarm.mean(whole, lambda means, excess=excess: (means - excess).log())
+        change = swarm.bias((halves - whole) / centre)
+        room = (1 - change / UNRESOLVED).clamp(min=0).where(halves[0].mean(0) < centre, 1)
+        bias = bias.maximum(change / 2 / room)
+        estimate = replace(estimate, numerical=estimate.numerical.hypot(bias))
+        best = estimate if best is None else best.or_better(estimate)
+    assert best is not None
+    return best
+
+
+def resolves(system: System) -> bool:
+    """Whether diffusion dominates the cells of a fine mesh, which then adds none of its own."""
+    if system.dimension > 2:
+        return False
+    levels = system.diffusion(system.pool).diagonal(dim1=-2, dim2=-1)
+    cells = COARSEST[system.dimension] * RATIO ** (MESHES[system.dimension] - 3)
+    crossing = system.drift(system.pool).abs() * system.box.diff(dim=0) / cells
+    return bool((crossing < 2 * levels).all(1).double().mean() > 0.5)
+
+
+@torch.no_grad()
+def _over_modes(chain: Chain, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """<x, function(L) x> under the stationary masses for each centred coordinate x, as (n, d)."""
+    signals, columns = chain.system.sde.space.features(chain.mesh.centres), []
+    for signal in signals.T:
+        modes = Modes.of(chain, signal[:, None], POWERS)
+        start = (modes.basis @ (chain.mass * signal)).to(modes.vectors)
+        weights = (start @ modes.vectors) * torch.linalg.solve(modes.vectors, start)
+        columns.append((function(modes.rates) @ weights).real)
+    return _by_coordinate(chain.system, torch.stack(columns, -1))
+
+
+def _signals(swarm: Swarm, steps: int) -> Tensor:
+    """Centred coordinates (copies, paths, features, steps) along settled paths."""
+    signals = swarm.system.sde.space.features(swarm.settled(steps)).permute(1, 2, 3, 0)
+    signals = signals - signals[0].mean((0, 2))[:, None]
+    if (signals[0, ..., -1].std(0) < 1e-6).any() and not swarm.noise:
+        raise InputError("without noise the model comes to rest, and has no fluctuations")
+    return signals.contiguous()
+
+
+def _by_coordinate(system: System, squares: Tensor) -> Tensor:
+    """Squares (..., features) in the user's units. An angle adds those of its cosine and sine."""
+    states, sines = squares.tensor_split([system.dimension], -1)
+    angles = torch.tensor(system.sde.space.angles, dtype=torch.long, device=squares.device)
+    return states.index_add(-1, angles, sines) * _units(system)
+
+
+def _units(system: System) -> Tensor:
+    units = system.sde.space.scale.square()
+    units[system.sde.space.angles] = 1
+    return units

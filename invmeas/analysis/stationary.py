@@ -1,0 +1,124 @@
+"""What the stationary state holds: the potential, the current and the entropy production."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from invmeas.analysis.answer import Estimate
+from invmeas.analysis.chain import Chain
+from invmeas.analysis.interpolation import cubic
+from invmeas.analysis.refinement import COARSEST, Question, settle
+from invmeas.analysis.swarm import Swarm
+from invmeas.analysis.system import NUDGE, System
+from invmeas.dynamics.base import central_differences
+from invmeas.errors import InputError
+
+SMALLEST = 1e-200  # a mass below which the solver's own leak could matter
+SINGULAR = 1e-10  # the ratio of D's eigenvalues below which it has no inverse
+NEGLIGIBLE = 0.3  # of the system's rate: an entropy production below it is judged against it
+STEPS = 600  # of a simulation
+
+
+def potential(system: System, x: Tensor, reference: Tensor | None) -> Estimate:
+    """-log of the stationary density at the user's states, less that at a `reference` (1, d)."""
+    states = system.standardise(x if reference is None else torch.cat([x, reference]))
+    if not system.diffusion(system.pool).any():
+        raise InputError("a law without noise has no stationary density, and so no potential")
+
+    def read(chain: Chain) -> Tensor:
+        volume = chain.mesh.volumes[0] * system.sde.space.scale.prod()
+        heights = -(chain.mass.clamp(min=SMALLEST) / volume).log()
+        values = cubic(chain, heights, states, chain.mass > SMALLEST)
+        return values if reference is None else values[:-1] - values[-1]
+
+    def size(values: Tensor) -> Tensor:
+        return 1 + (values - values.min().nan_to_num()).abs() if len(values) else values
+
+    return settle(system, Question("the potential", read, size, states))
+
+
+def current(system: System, x: Tensor) -> Estimate:
+    """The stationary probability current J = v rho - div(D rho) at the user's states, (n, d)."""
+    states, scale = system.standardise(x), system.sde.space.scale
+
+    def read(chain: Chain) -> Tensor:
+        carried = (_flux(chain)[:, None] * chain.steps / 2).expand(2, -1, -1)
+        density = chain.by_origin(carried) / chain.mesh.volumes[:, None]
+        everywhere = torch.ones_like(chain.kept)
+        return torch.stack([cubic(chain, along, states, everywhere) for along in density.T], 1)
+
+    usual = system.rate * (2 * torch.pi) ** (-system.dimension / 2)
+    estimate = settle(system, Question("the current", read, lambda J: J.abs() + usual, states))
+    return estimate.through(lambda standard: standard * scale / scale.prod())
+
+
+def entropy_production(system: System) -> Estimate:
+    """The integral of J . F, for the force F = D^-1 (v - div D). It equals J . D^-1 J / rho."""
+    levels = torch.linalg.eigvalsh(system.diffusion(system.pool))
+    if not (levels[..., 0] > SINGULAR * levels[..., -1]).all():
+        raise InputError(
+            "the entropy production needs noise along every coordinate: without it, it is "
+            "infinite or depends on which coordinates are velocities"
+        )
+    if system.dimension > 2:
+        return _along_paths(system)
+
+    def read(chain: Chain) -> Tensor:
+        return _flux(chain) @ (_force(chain.system, chain.mesh.faces) * chain.steps).sum(1)
+
+    floor = NEGLIGIBLE * system.rate
+    estimate = settle(system, Question("the entropy production", read, lambda s: s.abs() + floor))
+    statistical = estimate.statistical.hypot(_of_error_alone(system))
+    return Estimate(estimate.value.clamp(min=0), estimate.numerical, statistical)
+
+
+def _flux(chain: Chain) -> Tensor:
+    """The net flow of mass along each edge."""
+    forth, back = chain.rates * chain.mass[chain.mesh.edges]
+    return forth - back
+
+
+def _force(system: System, states: Tensor) -> Tensor:
+    drift, matrices = system.drift(states), system.diffusion(states)
+    if matrices.ndim == 2:
+        return drift @ matrices.inverse()
+    flat = central_differences(lambda z: system.diffusion(z).flatten(1), states, system.dimension)
+    divergence = flat.unflatten(1, matrices.shape[1:]).diagonal(dim1=2, dim2=3).sum(2)
+    return torch.linalg.solve(matrices, drift - divergence)
+
+
+def _of_error_alone(system: System) -> Tensor:
+    """The entropy production of the currents that the fit's errors make up.
+
+    It is a square of the current, so noise in the parameters raises it, and in equilibrium its
+    slope vanishes. Counting this as error keeps a reversible system from seeming irreversible.
+    """
+    if not system.uncertain:
+        return system.pool.new_zeros(())
+    chain = Chain.on(system, system.box, [COARSEST[system.dimension]] * system.dimension)
+
+    def affinities(chain: Chain) -> tuple[Tensor, Tensor]:
+        traffic = (chain.rates * chain.mass[chain.mesh.edges]).mean(0)
+        return _flux(chain) / traffic.clamp(min=SMALLEST), traffic
+
+    centre, traffic = affinities(chain)
+    moved = torch.stack([affinities(replace(chain, system=each))[0] for each in system.nudged(8)])
+    return ((moved - centre) / NUDGE).square().sum(0) @ traffic
+
+
+def _along_paths(system: System) -> Estimate:
+    """The mean of F o dX, by trapezoids over one, two and three steps, extrapolated to none."""
+    swarm = Swarm(system, paths=384, step=system.step / 4)
+    paths = swarm.settled(swarm.length(STEPS))
+    forces = torch.cat([_force(system, part) for part in paths.flatten(0, -2).split(2**14)])
+    forces = forces.view_as(paths)
+
+    def power(stride: int) -> Tensor:
+        work = (forces[stride:] + forces[:-stride]) * (paths[stride:] - paths[:-stride])
+        return work.sum(-1).mean(0) / (2 * stride * swarm.step)
+
+    one, two, three = map(power, (1, 2, 3))
+    estimate = swarm.mean(3 * one - 3 * two + three)
+    numerical = estimate.numerical.hypot(swarm.bias(one - 2 * two + three) / 3)
+    return Estimate(estimate.value.clamp(min=0), numerical, estimate.statistical)
