@@ -1,7 +1,7 @@
 """A system as a Markov chain on a grid, and the linear problems that its generator poses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -9,31 +9,42 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from invmeas.analysis.signed import SignedFactors
 from invmeas.analysis.system import Region, System
-from invmeas.errors import InputError
+from invmeas.errors import InputError, SolveError
 from invmeas.fokker_planck import Grid, edge_rates
 from invmeas.fokker_planck.density import representable, widened
 from invmeas.linalg import Factors
 
+COARSEST = {1: 512, 2: 48, 3: 16}  # cells along an axis, by dimension
+SHIFT = 0.1  # of the system's rate, in the resolvent
 TRICKLE = 1e-250  # a leak, over the system's rate, that only keeps a solve from being singular
+RIPPLES = 0.1  # twice the share of the mass that may be negative
 PATIENCE = 1e3  # over the system's rate: the wait after which a path has left the data for good
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """Hops between the cells of `mesh` that are `kept`, by the central scheme.
+    """Hops between the cells of `mesh` that are `kept`.
 
-    `widening` is the share of its trace that was added to a nearly singular D.
+    `widening` is the share of its trace that was added to a nearly singular D. An `upwinding` of
+    one gives Scharfetter and Gummel's scheme, whose rates are positive and hold a barrier of any
+    steepness, but which adds diffusion along a fast current. One of zero gives central differences.
     """
 
     system: System
     mesh: Grid
     widening: float
     kept: Tensor
+    upwinding: float = 1.0
 
     @staticmethod
     def on(
-        system: System, box: Tensor, shape: Sequence[int], sets: Sequence[Region] = ()
+        system: System,
+        box: Tensor,
+        shape: Sequence[int],
+        sets: Sequence[Region] = (),
+        upwinding: float = 1.0,
     ) -> "Chain":
         """A fitted law can have wells far from the data, which are artefacts of its form and would
         trap the mass. Cells that lead neither back to the data nor to the `sets` are left out."""
@@ -41,28 +52,47 @@ class Chain:
         mesh: Any
         mesh, widening = representable(grid, system.diffusion(grid.centres))
         chain = Chain(system, mesh, widening, torch.ones_like(grid.volumes, dtype=torch.bool))
-        if not system.fitted:
-            return chain
-        home = torch.stack([chain.visits > 0, *map(chain.cells_in, sets)]).any(0)
-        entering = chain.rates * home[mesh.edges.flip(0)]
-        inflow = chain.by_origin(entering)
-        solver = Solver(chain, chain.rates - entering, inflow + system.rate / PATIENCE)
-        return replace(chain, kept=home | (solver.expectation(inflow) > 0.5))
+        kept = chain._returning(sets) if system.fitted else chain.kept
+        return Chain(system, mesh, widening, kept, upwinding)
+
+    @staticmethod
+    def coarse(system: System) -> "Chain":
+        return Chain.on(system, system.box, [COARSEST[system.dimension]] * system.dimension)
+
+    def _returning(self, sets: Sequence[Region]) -> Tensor:
+        """A coarse mesh decides, so that all the finer ones keep the same states."""
+        mesh, shape = self.mesh, [COARSEST[self.system.dimension]] * self.system.dimension
+        home = torch.stack([self.visits > 0, *map(self.cells_in, sets)]).any(0)
+        if mesh.shape[0] >= 1.5 * shape[0]:
+            coarse = Chain.on(self.system, mesh.bounds.T, shape, sets)
+            return home | coarse.kept[coarse.mesh.locate(mesh.centres)]
+        entering = self.rates * home[self.mesh.edges.flip(0)]
+        inflow = self.by_origin(entering)
+        solver = Solver(self, self.rates - entering, inflow + self.system.rate / PATIENCE)
+        return home | (solver.expectation(inflow) > 0.5)
 
     @cached_property
     def rates(self) -> Tensor:
-        """(2, E), forth and back along each edge."""
+        """(2, E), forth and back along each edge: a + b coth(b / d), for b = `upwinding` |a|.
+
+        Here a = u / 2h for the speed u across the face, and d = D / h^2.
+        """
         mesh, system = self.mesh, self.system
         flowing = mesh.faces[: int(mesh.normals.any(1).sum())]
         speed = (system.drift(flowing) * mesh.normals[: len(flowing)]).sum(1)
         speed = torch.nn.functional.pad(speed, (0, len(mesh.faces) - len(flowing)))
         matrices = widened(mesh, system.diffusion(mesh.centres), self.widening)
         diffusion = (lambda _: matrices) if matrices.ndim == 3 else matrices
-        rates = edge_rates(mesh, speed, diffusion, "central")
+        diffusive = edge_rates(mesh, 0 * speed.detach(), diffusion, "upwind").clamp(min=0)
+        drift = speed * mesh.carriers
+        upwind = self.upwinding * drift.abs()
+        peclet = (2 * upwind / (diffusive + 1e-100)).clamp(1e-7, 300)
+        against = diffusive * peclet / peclet.expm1()
+        rates = (drift + upwind) + against.where(peclet < 300, 0)
         if not rates.isfinite().all():
             state = system.sde.space.restore(mesh.faces[~rates.isfinite().all(0)][0])
             raise InputError(f"the law is not finite at {state.tolist()}: give it bounds")
-        return rates.clamp(min=0) * self.kept[mesh.edges].all(0)
+        return rates * self.kept[mesh.edges].all(0)
 
     @cached_property
     def steps(self) -> Tensor:
@@ -83,7 +113,28 @@ class Chain:
         """
         busiest = torch.zeros_like(self.mesh.volumes).index_fill_(0, self.visits.argmax(), 1)
         occupancy = Solver(self, self.rates, self.system.rate * busiest).occupancy(busiest)
+        if not occupancy.abs().sum() < (1 + RIPPLES) * occupancy.sum().abs():
+            raise SolveError("The mesh is too coarse for rates that may be negative.")
         return occupancy / occupancy.sum()
+
+    @cached_property
+    def resolvent(self) -> "Solver":
+        """Of shift - L, whose largest eigenvalues belong to the slowest modes."""
+        return Solver(self, self.rates, torch.full_like(self.mesh.volumes, self.shift))
+
+    @property
+    def shift(self) -> float:
+        return SHIFT * self.system.rate
+
+    @cached_property
+    def flows(self) -> Tensor:
+        """(2, E) the stationary flow of mass forth and back along each edge."""
+        return self.rates * self.mass[self.mesh.edges]
+
+    @property
+    def flux(self) -> Tensor:
+        """(E,) the net flow."""
+        return self.flows[0] - self.flows[1]
 
     def cells_in(self, region: Region) -> Tensor:
         """Whether each cell is in the set. One beside a bound stands for the bound itself."""
@@ -106,7 +157,12 @@ class Solver:
     def __init__(self, chain: Chain, rates: Tensor, leak: Tensor) -> None:
         self.edges, self.rates = chain.mesh.edges, rates
         self.leak = leak + chain.system.rate * (TRICKLE + (~chain.kept).double())
-        self.factors = Factors(chain.mesh.plan(), rates.detach(), self.leak.detach())
+        numbers = rates.detach(), self.leak.detach()
+        self.factors = (
+            Factors(chain.mesh.plan(), *numbers)
+            if chain.upwinding == 1
+            else SignedFactors(self.edges, *numbers)
+        )
 
     def expectation(self, reward: Tensor) -> Tensor:
         """From each cell, the mean integral of `reward` until the path leaks: (leak - L)^-1 r."""

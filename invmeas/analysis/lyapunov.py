@@ -10,6 +10,7 @@ from invmeas.analysis.system import System
 from invmeas.dynamics import normal_like
 
 PATHS, ROUNDS = 192, 350  # a fifth of the rounds lets the paths and their frames settle
+PLANAR_ROUNDS = 70  # a flow in a plane has no chaos to average over
 STEPS = 8  # in a round, after which the frame is made orthonormal again
 DISTANCE = 1e-6  # from a path to its neighbours
 STEP_ERROR = 2e-4  # of the fastest rate: (rate x step)^4 / 120 for the Runge-Kutta method
@@ -18,7 +19,8 @@ STEP_ERROR = 2e-4  # of the fastest rate: (rate x step)^4 / 120 for the Runge-Ku
 def lyapunov(system: System, noise: bool) -> Estimate:
     """All the exponents, largest first, by Benettin's method."""
     swarm = Swarm(system, PATHS, system.step / 2, noise)
-    dimension, rounds = system.dimension, swarm.length(ROUNDS, 5)
+    dimension = system.dimension
+    rounds = swarm.length(ROUNDS if dimension > 2 else PLANAR_ROUNDS, 5)
     states = swarm.starts()[:, :, None]
     frames = normal_like(states[:1].expand(-1, -1, dimension, -1), swarm.generator)
     frames, stretches = torch.linalg.qr(frames).Q, []

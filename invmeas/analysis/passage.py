@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from invmeas.analysis.answer import Estimate
-from invmeas.analysis.chain import TRICKLE, Chain, Solver
+from invmeas.analysis.chain import COARSEST, TRICKLE, Chain, Solver
 from invmeas.analysis.interpolation import cubic, stencil
-from invmeas.analysis.refinement import COARSEST, Question, settle
+from invmeas.analysis.refinement import Question, settle
 from invmeas.analysis.swarm import Swarm
 from invmeas.analysis.system import Region, System
 from invmeas.errors import InputError
@@ -58,7 +58,7 @@ def committor(system: System, states: Tensor, source: Region, target: Region) ->
         )
         if (fail + succeed < 0.9).any():
             raise InputError("a start can reach neither the source nor the target")
-        return succeed.clamp(min=1e-300).log() - fail.clamp(min=1e-300).log()
+        return (succeed + 1e-300).log() - (fail + 1e-300).log()
 
     sets = [source, target]
     return settle(system, Question("the committor", read, lambda x: 1 + x.abs(), states, sets))

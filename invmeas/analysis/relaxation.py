@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from invmeas.analysis.answer import Estimate
-from invmeas.analysis.chain import Chain, Solver
+from invmeas.analysis.chain import Chain
 from invmeas.analysis.refinement import Question, settle
 from invmeas.analysis.system import System, rotation
 
-SHIFT = 0.1  # of the system's rate
 POWERS = 20  # of the resolvent in a Krylov space, and two more for each eigenvalue that is wanted
 CONVERGED = 1e-2  # the residual of a mode that counts, over its eigenvalue of the resolvent
 ROUNDING = 1e-7  # of the shift: a slower rate has lost too many digits in the resolvent
@@ -32,17 +31,21 @@ class Modes:
     basis: Tensor
 
     @staticmethod
-    def of(chain: Chain, functions: Tensor, powers: int) -> "Modes":
-        mass, shift, width = chain.mass.detach(), SHIFT * chain.system.rate, functions.shape[1]
-        factors = Solver(chain, chain.rates, torch.full_like(mass, shift)).factors
-        weights, size = mass.clamp(min=1e-100) * chain.kept, width * powers
+    @torch.no_grad()
+    def of(chain: Chain, functions: Tensor, powers: int, *, adjoint: bool = False) -> "Modes":
+        """The `adjoint` of L under the stationary masses generates the motion in reverse."""
+        mass, shift, factors = chain.mass, chain.shift, chain.resolvent.factors
+        width = functions.shape[1]
+        weights, size = weights_of(chain), width * powers
         # The constant comes first, so that all the others have a mean of zero.
         basis = mass.new_ones(1 + width + size, len(mass))
         projection = mass.new_zeros(1 + width + size, width + size)
         for column in range(width + size):
             known, vector = basis[: column + 1], functions[:, column % width]
             if column >= width:
-                vector = factors.solve(basis[1 + column - width], transposed=True)
+                last = basis[1 + column - width]
+                vector = factors.solve(last * weights if adjoint else last, transposed=not adjoint)
+                vector = vector / weights if adjoint else vector
             for _ in range(2):  # a second pass restores the orthogonality that rounding took
                 overlaps = known @ (weights * vector)
                 vector = vector.addmv(known.T, overlaps, alpha=-1)
@@ -60,26 +63,58 @@ class Modes:
             rates[mode] = _dirichlet(chain, vectors[:, mode].real @ basis)
         return Modes(rates, residuals, vectors, basis)
 
+    def functions(self, chosen: Tensor) -> Tensor:
+        """The values (modes, N) of the `chosen` modes."""
+        return self.vectors[:, chosen].T @ self.basis.to(self.vectors)
+
+
+def weights_of(chain: Chain) -> Tensor:
+    """The stationary masses, kept positive."""
+    return chain.mass.detach().abs().clamp(min=1e-100)
+
 
 def _dirichlet(chain: Chain, function: Tensor) -> Tensor:
     """A real mode's eigenvalue from its squared jumps, a sum in which nothing cancels."""
     edges, mass = chain.mesh.edges, chain.mass
     jumps = function[edges].diff(dim=0).square()
-    return -(chain.rates * mass[edges] * jumps).sum() / 2 / (mass @ function.square())
+    return -(chain.flows * jumps).sum() / 2 / (mass @ function.square())
+
+
+def _roughness(chain: Chain, functions: Tensor) -> Tensor:
+    """Each function's mean square jump between neighbours along the axes, over its mean square."""
+    edges, weights = chain.mesh.edges[:, chain.mesh.normals.any(1)], weights_of(chain)
+    jumps = (functions[:, edges[0]] - functions[:, edges[1]]).abs().square()
+    return jumps @ weights[edges].amin(0) / (functions.abs().square() @ weights)
+
+
+def _quotients(chain: Chain, left: Tensor, right: Tensor) -> Tensor:
+    """left L right / left right for each pair of modes, which has the eigenvalue's slopes."""
+    edges = chain.mesh.edges
+    hops = left[:, edges] * (right[:, edges.flip(0)] - right[:, edges])
+    parts = (part.flatten(1) @ chain.rates.flatten() for part in (hops.real, hops.imag))
+    return torch.complex(*parts) / (left * right).sum(1)
 
 
 def eigenvalues(system: System, count: int) -> Estimate:
     """The slowest, as real and imaginary parts (count, 2)."""
 
-    @torch.no_grad()
     def read(chain: Chain) -> Tensor:
         # As many functions as coordinates reveal the modes that symmetry makes coincide.
         signals = system.sde.space.features(chain.mesh.centres)
         mixing = rotation(max(signals.shape[1], 8), 8)[: signals.shape[1]].to(signals)
         waves = (signals @ mixing + torch.arange(8).to(signals)).sin()
-        functions = waves @ rotation(8, system.dimension).to(waves)
-        modes = Modes.of(chain, functions, POWERS + 2 * count)
-        rates = modes.rates[(modes.residuals < CONVERGED) & (modes.rates.real < 0)]
+        functions, powers = waves @ rotation(8, system.dimension).to(waves), POWERS + 2 * count
+        modes = Modes.of(chain, functions, powers)
+        sound = (modes.residuals < CONVERGED) & (modes.rates.real < 0)
+        if chain.upwinding < 1:  # central differences also have modes that alternate between cells
+            sound[sound.clone()] = _roughness(chain, modes.functions(sound)) < 1
+        rates = modes.rates[sound]
+        if chain.rates.requires_grad:
+            others = Modes.of(chain, functions, powers, adjoint=True)
+            nearest = (rates[:, None] - others.rates).abs().argmin(1)
+            left = others.functions(nearest) * weights_of(chain)
+            quotients = _quotients(chain, left, modes.functions(sound))
+            rates = rates + (quotients - quotients.detach())
         pairs = torch.view_as_real(rates)
         return torch.cat([pairs, pairs.new_full((count, 2), math.nan)])
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,8 +11,8 @@ from torch import Tensor
 
 from invmeas.analysis.answer import Estimate
 from invmeas.analysis.chain import Chain
-from invmeas.analysis.refinement import COARSEST, MESHES, RATIO, Question, settle
-from invmeas.analysis.relaxation import POWERS, Modes
+from invmeas.analysis.refinement import GOOD, Question, settle
+from invmeas.analysis.relaxation import POWERS, Modes, weights_of
 from invmeas.analysis.swarm import Swarm
 from invmeas.analysis.system import System
 from invmeas.errors import InputError
@@ -23,14 +24,30 @@ UNRESOLVED = 0.45  # a peak that falls so much when segments are halved may have
 
 def autocorrelation(system: System, lags: Tensor) -> Estimate:
     """Of each coordinate, (n, d)."""
-    if resolves(system):
 
-        def read(chain: Chain) -> Tensor:
-            times = torch.cat([lags.new_zeros(1), lags])[:, None]
-            covariances = _over_modes(chain, lambda rates: (rates * times).exp())
-            return covariances[1:] / covariances[0]
+    def read(chain: Chain) -> Tensor:
+        times = torch.cat([lags.new_zeros(1), lags])[:, None]
+        covariances = _over_modes(chain, lambda rates: (rates * times).exp())
+        return covariances[1:] / covariances[0]
 
-        return settle(system, Question("the autocorrelation", read))
+    return _best(
+        system, Question("the autocorrelation", read, adjoint=False), lambda: _lagged(system, lags)
+    )
+
+
+def spectrum(system: System, frequencies: Tensor) -> Estimate:
+    """The logarithm of each coordinate's one-sided power spectral density, (n, d)."""
+    angular = math.tau * frequencies[:, None]
+
+    def read(chain: Chain) -> Tensor:
+        return _over_modes(chain, lambda rates: -4 * rates / (rates**2 + angular**2)).log()
+
+    return _best(
+        system, Question("the spectrum", read, adjoint=False), lambda: _welch(system, angular)
+    )
+
+
+def _lagged(system: System, lags: Tensor) -> Estimate:
     swarm = Swarm(system, PATHS, system.step / 2)
     places = torch.cat([lags.new_zeros(1), lags]) / swarm.step
     steps = swarm.length(STEPS) + int(places.max()) + 4
@@ -43,18 +60,6 @@ def autocorrelation(system: System, lags: Tensor) -> Estimate:
     weights = ((places[:, None] - nodes)[:, None] / apart).where(apart != 0, 1).prod(2)
     samples = _by_coordinate(system, (covariances[..., nodes] * weights).sum(-1).mT)
     return swarm.mean(samples, lambda means: means[1:] / means[0])
-
-
-def spectrum(system: System, frequencies: Tensor) -> Estimate:
-    """The logarithm of each coordinate's one-sided power spectral density, (n, d)."""
-    angular = math.tau * frequencies[:, None]
-    if resolves(system):
-
-        def read(chain: Chain) -> Tensor:
-            return _over_modes(chain, lambda rates: -4 * rates / (rates**2 + angular**2)).log()
-
-        return settle(system, Question("the spectrum", read))
-    return _welch(system, angular)
 
 
 def _welch(system: System, angular: Tensor) -> Estimate:
@@ -93,14 +98,15 @@ def _welch(system: System, angular: Tensor) -> Estimate:
     return best
 
 
-def resolves(system: System) -> bool:
-    """Whether diffusion dominates the cells of a fine mesh, which then adds none of its own."""
-    if system.dimension > 2:
-        return False
-    levels = system.diffusion(system.pool).diagonal(dim1=-2, dim2=-1)
-    cells = COARSEST[system.dimension] * RATIO ** (MESHES[system.dimension] - 3)
-    crossing = system.drift(system.pool).abs() * system.box.diff(dim=0) / cells
-    return bool((crossing < 2 * levels).all(1).double().mean() > 0.5)
+def _best(system: System, question: Question, simulated: Callable[[], Estimate]) -> Estimate:
+    """From the mesh within a plane, unless the noise is too weak for that."""
+    meshed = None
+    if system.dimension <= 2 and system.diffusion(system.pool).any():
+        with suppress(InputError):
+            meshed = settle(system, question)
+    if meshed and meshed.numerical.median() < GOOD / 2:
+        return meshed
+    return meshed.or_better(simulated()) if meshed else simulated()
 
 
 @torch.no_grad()
@@ -109,8 +115,9 @@ def _over_modes(chain: Chain, function: Callable[[Tensor], Tensor]) -> Tensor:
     signals, columns = chain.system.sde.space.features(chain.mesh.centres), []
     for signal in signals.T:
         modes = Modes.of(chain, signal[:, None], POWERS)
-        start = (modes.basis @ (chain.mass * signal)).to(modes.vectors)
-        weights = (start @ modes.vectors) * torch.linalg.solve(modes.vectors, start)
+        start = (modes.basis @ (weights_of(chain) * signal)).to(modes.vectors)
+        end = (modes.basis @ (chain.mass * (signal - chain.mass @ signal))).to(modes.vectors)
+        weights = (end @ modes.vectors) * torch.linalg.solve(modes.vectors, start)
         columns.append((function(modes.rates) @ weights).real)
     return _by_coordinate(chain.system, torch.stack(columns, -1))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from invmeas.analysis.answer import Estimate
 from invmeas.analysis.chain import Chain
 from invmeas.analysis.interpolation import cubic
-from invmeas.analysis.refinement import COARSEST, Question, settle
+from invmeas.analysis.refinement import Question, settle
 from invmeas.analysis.swarm import Swarm
 from invmeas.analysis.system import NUDGE, System
 from invmeas.dynamics.base import central_differences
@@ -43,7 +43,7 @@ def current(system: System, x: Tensor) -> Estimate:
     states, scale = system.standardise(x), system.sde.space.scale
 
     def read(chain: Chain) -> Tensor:
-        carried = (_flux(chain)[:, None] * chain.steps / 2).expand(2, -1, -1)
+        carried = (chain.flux[:, None] * chain.steps / 2).expand(2, -1, -1)
         density = chain.by_origin(carried) / chain.mesh.volumes[:, None]
         everywhere = torch.ones_like(chain.kept)
         return torch.stack([cubic(chain, along, states, everywhere) for along in density.T], 1)
@@ -65,18 +65,12 @@ def entropy_production(system: System) -> Estimate:
         return _along_paths(system)
 
     def read(chain: Chain) -> Tensor:
-        return _flux(chain) @ (_force(chain.system, chain.mesh.faces) * chain.steps).sum(1)
+        return chain.flux @ (_force(chain.system, chain.mesh.faces) * chain.steps).sum(1)
 
     floor = NEGLIGIBLE * system.rate
     estimate = settle(system, Question("the entropy production", read, lambda s: s.abs() + floor))
     statistical = estimate.statistical.hypot(_of_error_alone(system))
     return Estimate(estimate.value.clamp(min=0), estimate.numerical, statistical)
-
-
-def _flux(chain: Chain) -> Tensor:
-    """The net flow of mass along each edge."""
-    forth, back = chain.rates * chain.mass[chain.mesh.edges]
-    return forth - back
 
 
 def _force(system: System, states: Tensor) -> Tensor:
@@ -96,11 +90,11 @@ def _of_error_alone(system: System) -> Tensor:
     """
     if not system.uncertain:
         return system.pool.new_zeros(())
-    chain = Chain.on(system, system.box, [COARSEST[system.dimension]] * system.dimension)
+    chain = Chain.coarse(system)
 
     def affinities(chain: Chain) -> tuple[Tensor, Tensor]:
-        traffic = (chain.rates * chain.mass[chain.mesh.edges]).mean(0)
-        return _flux(chain) / traffic.clamp(min=SMALLEST), traffic
+        traffic = chain.flows.mean(0)
+        return chain.flux / traffic.clamp(min=SMALLEST), traffic
 
     centre, traffic = affinities(chain)
     moved = torch.stack([affinities(replace(chain, system=each))[0] for each in system.nudged(8)])

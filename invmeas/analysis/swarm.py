@@ -17,6 +17,7 @@ from invmeas.memory import require
 GROUPS = 12  # of twins, each with its own error in the parameters
 BLOCKS = 2 * GROUPS  # of paths, whose spread is the simulation's error
 EXAGGERATION = 2.0  # of those errors, which lifts their effect above the simulation's noise
+LOUDEST = 4.0  # a factor of D, whose logarithm has a vast error where the data show no noise
 MOST_STEPS = 10**6
 
 
@@ -44,7 +45,7 @@ class Swarm:
             self._shares = torch.tensor([1 / self._turns.count(turn) for turn in self._turns])
             level = system.sde.variance_within(system.points(system.pool), 1)
             changes = (torch.stack(levels)[self._turns] / level).log().nan_to_num(0, 0, 0)
-            self._loudness = (self._gain * changes / 2).exp()
+            self._loudness = (1 + self._gain * changes).clamp(0, LOUDEST).sqrt()
 
     def length(self, steps: float, multiple: int = 1) -> int:
         """So many steps at an effort of one. Effort goes to paths and to steps in equal parts."""

@@ -72,6 +72,7 @@ class System:
         return as_tensor(self.sde.layout.box, self.pool.device).T.clamp(*self.sde.space.walls())
 
     @cached_property
+    @torch.no_grad()
     def rate(self) -> float:
         """A typical rate of the motion: the size of the drift's slopes, plus the diffusion's."""
         states = self.pool[:PROBES]
@@ -119,8 +120,10 @@ class System:
         return torch.full_like(like, math.nan if self.root is None else 0)
 
     def detached(self) -> "System":
-        """With an SDE of its own, whose parameters may be changed."""
-        return replace(self, sde=copy.deepcopy(self.sde))
+        """With an SDE of its own, whose parameters may be changed. It keeps this `rate`."""
+        twin = replace(self, sde=copy.deepcopy(self.sde))
+        vars(twin).update(rate=self.rate)
+        return twin
 
     def nudged(self, most: int) -> Iterator["System"]:
         """Systems whose parameters are moved a little along each column of the `root`.

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invmeas.analysis.chain import Chain
-from invmeas.analysis.refinement import COARSEST
+from invmeas.analysis.chain import COARSEST, Chain
 from invmeas.analysis.system import System
 from invmeas.arrays import as_tensor
 from invmeas.dynamics import SDE, Equations, Layout, Sensor, StateSpace, by_columns
