@@ -15,6 +15,7 @@ from invmeas.dynamics.terms import Confinement, Terms
 from invmeas.errors import InputError
 
 MOST_TERMS = 2000
+MOST_DEGREE = 20  # beyond it, the powers of an outlying state leave no digit for the low terms
 
 
 class Monomials(nn.Module):
@@ -27,9 +28,10 @@ class Monomials(nn.Module):
     def __init__(self, dimension: int, degree: int) -> None:
         super().__init__()
         if (count := math.comb(dimension + degree, degree)) > MOST_TERMS:
+            most = max(k for k in range(degree) if math.comb(dimension + k, k) <= MOST_TERMS)
             raise InputError(
                 f"a polynomial of degree {degree} in {dimension} coordinates has {count} terms, "
-                f"and the limit is {MOST_TERMS}: lower the degree"
+                f"and the limit is {MOST_TERMS}: use a degree of at most {most}"
             )
         axes = range(dimension)
         terms = [t for k in range(degree + 1) for t in combinations_with_replacement(axes, k)]
@@ -60,7 +62,7 @@ class Polynomial(Velocity):
 
     def __init__(self, degree: int = 3) -> None:
         super().__init__()
-        self.degree = whole_number(degree, "a polynomial's degree")
+        self.degree = whole_number(degree, "a polynomial's degree", MOST_DEGREE)
 
     def options(self) -> dict[str, Any]:
         return {"degree": self.degree}

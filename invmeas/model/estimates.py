@@ -94,8 +94,8 @@ class Estimates:
             found |= self._between_axes(sde)
         if not sde.sensor.given:
             variances = (sde.sensor() * sde.sensor.scale.square())[: sde.sensor.channels]
-            for column, variance in zip(sde.layout.columns, variances, strict=False):
-                found[Key(f"sensor_noise[{column}]")] = variance.sqrt() if variance else variance
+            for name, variance in zip(sde.layout.columns, variances, strict=False):
+                found[Key(f"sensor_noise[{name}]")] = variance.sqrt() if variance else variance
         return found
 
     def _between_axes(self, sde: SDE) -> dict[Key, Tensor]:

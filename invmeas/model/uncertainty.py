@@ -49,7 +49,7 @@ def period_error(member: Member) -> float:
         paths = integrator.march(by_columns(starts), PERIODS * period, steps, held(drivers))
         seen = sde.space.features(torch.stack([*paths])).nan_to_num(0, 0, 0)
         found.append(_peak_near(seen, steps / PERIODS))
-    return period * float((torch.tensor(found) - 1).square().mean().sqrt())
+    return period * float((draws.new_tensor(found) - 1).square().mean().sqrt())
 
 
 def _linearised(sde: SDE, change: Tensor) -> Field:

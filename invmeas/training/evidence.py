@@ -104,8 +104,8 @@ class Choice:
             if gain > GAIN:
                 self.toggle(place[None])
                 continue
-            [(gain, places)] = self._neighbours(1)
-            if not gain > GAIN:
+            [(joint, places)] = self._neighbours(1)
+            if not joint > GAIN:
                 break
             self.toggle(places)
         return self
@@ -113,7 +113,9 @@ class Choice:
     def scatter(self) -> Tensor:
         """What the other credible choices add to the covariance of the entries after the terms."""
         posterior, neighbours = self.posterior, self._neighbours(NEIGHBOURS)
-        weights = torch.tensor([0.0, *(gain for gain, _ in neighbours)]).softmax(0)[1:].tolist()
+        weights = (
+            posterior.mean.new_tensor([0, *(g for g, _ in neighbours)]).softmax(0)[1:].tolist()
+        )
         count = len(self.kept)
         total = torch.zeros_like(posterior.matrix[count:, count:])
         for weight, (_, places) in zip(weights, neighbours, strict=True):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,43 +22,63 @@ from invmeas.training.runner import Runner, usable
 
 WAVES = 48
 LONGEST, SHORTEST = 0.7, 4.0  # their wavenumbers, in standardised coordinates
+DOUBT = 0.4  # the standard deviation of the logarithm of a dispersion, before the data
 NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network would not improve on
+
+
+class Residue(NamedTuple):
+    """What waves that are added to the field find in the data."""
+
+    share: float = 0.0  # of the field, by which they would move it; zero unless that is decisive
+    dispersion: float = 1.0  # the variance of their scores by chance, over the curvature
 
 
 def chosen_form(
     candidate: Candidate, stage: Stage, runner: Runner, on_trial: bool = False
 ) -> Steps[Candidate]:
     """What a stage with `test_form` or `prune` does. One `on_trial` stops if it is rejected."""
+    left = Residue()
     if stage.prune:
         candidate = yield from with_varying_noise(with_errors(candidate), stage, runner)
     if stage.test_form and candidate.sde.velocity.has_terms and candidate.covariance is not None:
-        candidate = replace(candidate, misfit=misfit(candidate, stage))
+        left = residue(candidate, stage)
+        candidate = replace(candidate, misfit=left.share if left.share > NEGLIGIBLE else None)
     if not stage.prune or (candidate.misfit and on_trial):
         return candidate
-    candidate = yield from pruned(candidate, stage, runner)
-    if candidate.misfit and (covariance := candidate.covariance) is not None:
+    candidate = yield from pruned(candidate, stage, runner, left.dispersion)
+    if left.share and (covariance := candidate.covariance) is not None:
         # The errors of a form that is known to be wrong are at least as large as its misfit.
-        understated = candidate.misfit / field_error(candidate.sde, candidate.dataset, covariance)
-        return with_covariance(candidate, (1 + understated**2) * covariance)
+        error = field_error(candidate.sde, candidate.dataset, covariance)
+        return with_covariance(candidate, (1 + (left.share / max(error, 1e-12)) ** 2) * covariance)
     return candidate
 
 
 def misfit(candidate: Candidate, stage: Stage) -> float | None:
-    """How far added waves would move the field, as a share of it, or None if that does not matter.
+    share = residue(candidate, stage).share
+    return share if share > NEGLIGIBLE else None
+
+
+def residue(candidate: Candidate, stage: Stage) -> Residue:
+    """A score test of the form.
 
     Debiasing can mislead where simulated records stray beyond the data, and the filter's bias can
     mislead without it. A true misfit shows either way.
     """
     objectives = informative(usable(stage, candidate))
-    share, debiased = _wave_share(candidate, objectives)
-    if share and debiased:
+    found, debiased = _residue(candidate, objectives)
+    if found.share > NEGLIGIBLE and debiased:
         plain = [each if each.is_prior else each.plain() for each in objectives]
-        return _wave_share(candidate, plain)[0] and share
-    return share
+        if (share := _residue(candidate, plain)[0].share) <= NEGLIGIBLE:
+            return found._replace(share=share)
+    return found
 
 
-def _wave_share(candidate: Candidate, objectives: Sequence[Objective]) -> tuple[float | None, bool]:
+def _residue(candidate: Candidate, objectives: Sequence[Objective]) -> tuple[Residue, bool]:
     """By one Gauss-Newton step, under the Gaussian prior that makes the data most likely.
+
+    Along an axis with the information I, the score has the variance c I + s I^2. Here s is that of
+    an amplitude, which is zero for a true form. The dispersion c is one for an exact likelihood,
+    but more for a robust or a simulated one, which many waves together would take for a misfit.
 
     It also says whether the objectives subtracted a bias.
     """
@@ -67,7 +88,7 @@ def _wave_share(candidate: Candidate, objectives: Sequence[Objective]) -> tuple[
     gradient, matrix = score_terms(attached)
     debiased = any(each.bias is not None and bool(each.bias.any()) for each in attached)
     if not (matrix.sum() + gradient.sum()).isfinite():  # a lost fit is for the verdict to judge
-        return None, False
+        return Residue(), False
     matrix.diagonal().mul_(1 + 1e-6).add_(1e-6)
 
     # The model's own parameters follow the waves, so only what they cannot imitate counts.
@@ -78,17 +99,23 @@ def _wave_share(candidate: Candidate, objectives: Sequence[Objective]) -> tuple[
     information, axes = torch.linalg.eigh(matrix[new][:, new] + matrix[new][:, old] @ following)
     score = (gradient[new] + gradient[old] @ following) @ axes
 
-    priors = torch.logspace(-8, 0, 33).to(score)[:, None]  # variances of an amplitude
-    gains = 1 + priors * information.clamp(min=0)
-    evidence, best = ((priors * score.square() / gains - gains.log()).sum(1) / 2).max(0)
+    priors = nn.functional.pad(torch.logspace(-8, 0, 33, dtype=torch.float64), (1, 0)).to(score)
+    dispersions = torch.linspace(0, 4 * DOUBT, 33, dtype=torch.float64).exp().to(score)
+    seen = information > 1e-6 * information.max()
+    score, information, axes = score[seen], information[seen], axes[:, seen]
+    gains = dispersions[:, None] + priors[:, None, None] * information
+    surprise = (score.square() / (information * gains) + gains.log()).sum(2)
+    evidence, which = (-(surprise + (dispersions.log() / DOUBT).square()) / 2).max(1)
+    best = int(evidence.argmax())
     step = torch.zeros_like(gradient)
-    step[new] = -axes @ (priors * score / gains)[best]
+    step[new] = -axes @ (priors[best] * score / gains[best, which[best]])
     step[old] = following @ step[new]
     with torch.no_grad():
         points = dataset.draw(2000)
         change = wavy.slopes(points) @ step[wavy.blocks.indices(*DRIFT)]
         share = float(change.norm() / wavy.drift(points)[:, wavy.learned].norm())
-    return share if evidence > DECISIVE and share > NEGLIGIBLE else None, debiased
+    decisive = evidence[best] - evidence[0] > DECISIVE
+    return Residue(share if decisive else 0.0, float(dispersions[which[best]])), debiased
 
 
 class _Wavy(Velocity):
@@ -98,7 +125,9 @@ class _Wavy(Velocity):
         super().__init__()
         generator, like = dataset.generator(), dataset.states
         directions = torch.randn(layout.features, WAVES, generator=generator, dtype=torch.float32)
-        sizes = torch.logspace(math.log10(LONGEST), math.log10(SHORTEST), WAVES)
+        sizes = torch.logspace(
+            math.log10(LONGEST), math.log10(SHORTEST), WAVES, dtype=torch.float32
+        )
         self.frequencies = (sizes * directions / directions.norm(dim=0)).to(like)
         self.phases = (
             2 * math.pi * torch.rand(WAVES, generator=generator, dtype=torch.float32).to(like)

@@ -1,5 +1,6 @@
 """Whether the data show that the process noise depends on the state."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -13,8 +14,8 @@ from invmeas.training.recipe import Stage
 from invmeas.training.runner import Runner, usable
 
 DECISIVE = 8.0  # a logarithm of a Bayes factor
-NEGLIGIBLE = 0.15  # a spread of D over the data, as a share of it: 7% of the noise's amplitude
-MOST_FEATURES = 4  # each coefficient of D costs a run of the filter, and there are about d^3 / 2
+NEGLIGIBLE = 0.1  # a spread of D over the data, as a share of it: 5% of the noise's amplitude
+MOST_COEFFICIENTS = 100  # of D, as in five coordinates: each costs a run of the filter a round
 ROUNDS = 10
 
 
@@ -27,11 +28,12 @@ def with_varying_noise(candidate: Candidate, stage: Stage, runner: Runner) -> St
     sde, dataset = candidate.sde, candidate.dataset
     if not (sde.diffusion.undecided and candidate.used_times and candidate.covariance is not None):
         return candidate
-    if dataset.delayed or dataset.partial or sde.varying or sde.layout.features > MOST_FEATURES:
+    count = (math.comb(sde.layout.features + 2, 2) - 1) * sde.layout.dimension
+    if dataset.delayed or dataset.partial or sde.varying or count > MOST_COEFFICIENTS:
         return candidate
     varied = candidate.copy()
     varied.sde.diffusion = sde.diffusion.varied()
-    if not (can_serve(stage, varied) and _suggested(candidate, varied, stage)):
+    if not (_has_likelihood(stage, varied) and _suggested(candidate, varied, stage)):
         return candidate
     varied = with_errors(
         (yield from runner.run(replace(stage, name="noise", rounds=ROUNDS), varied))
@@ -41,7 +43,7 @@ def with_varying_noise(candidate: Candidate, stage: Stage, runner: Runner) -> St
     return varied
 
 
-def can_serve(stage: Stage, candidate: Candidate) -> bool:
+def _has_likelihood(stage: Stage, candidate: Candidate) -> bool:
     return any(objective.uses_times for objective in usable(stage, candidate))
 
 

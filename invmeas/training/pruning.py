@@ -65,7 +65,7 @@ class Sums:
             anchors.append(
                 normals @ torch.linalg.solve_triangular(triangle.T, offsets, upper=False)
             )
-            projectors.append(torch.eye(len(normals)) - normals @ normals.T)
+            projectors.append(torch.eye(len(normals)).to(normals) - normals @ normals.T)
         planes = torch.cat(anchors, 1), torch.stack(projectors)
         self.part.confinement = Confinement(*(each.to(self.weights) for each in planes))
         self.weights.copy_(self.part.confinement(self.weights))
@@ -88,7 +88,7 @@ class Pruning:
         sizes = torch.tensor([len(column) for _, column in each])
         self.sums = torch.repeat_interleave(sizes)
         self.costs = sizes.double().log()[self.sums]
-        variances = torch.tensor([part.variance for part, _ in each]).double()[self.sums]
+        variances = self.costs.new_tensor([part.variance for part, _ in each])[self.sums]
         self.slopes = torch.cat([part.slopes(len(covariance)) for part in self.parts])
         values = torch.cat([column for _, column in each]).cpu()
         self.posterior = Gaussian(values, self.slopes @ covariance @ self.slopes.T)
@@ -113,16 +113,28 @@ class Pruning:
 
         Other choices are credible too. And the dropped terms may together stand further from zero
         than chance allows, because many are small or because the errors were understated. That
-        share of the whole model's covariance comes back.
+        share of the whole model's covariance comes back. A shifted origin is an estimate too.
         """
         dropped = int((~self.choice.kept).sum())
         excess = (self.choice.posterior.distance - dropped - (2 * dropped) ** 0.5) / max(dropped, 1)
-        return self.choice.scatter() + max(excess, 0) * self.covariance
+        shifts = sum(self._origin_doubt(axis) for axis, at in enumerate(self.origin) if at)
+        return self.choice.scatter() + max(excess, 0) * self.covariance + shifts
+
+    def _origin_doubt(self, axis: int) -> Tensor:
+        """As the origin moves, dropped terms grow by the slopes g, against their precision K."""
+        posterior, count = self.choice.posterior, len(self.sums)
+        moved = list(self.origin)
+        moved[axis] += 1e-3 * float(self.features.scale[axis])
+        coefficients = self.posterior.mean + self.slopes @ posterior.mean[count:]
+        slopes = (self._about(tuple(moved)) - self._about(self.origin)) @ coefficients
+        slopes[self.choice.kept] = 0
+        pull, change = (slopes @ posterior.matrix[:count]).tensor_split([count])
+        return change.outer(change) / (-pull @ slopes).clamp(min=1e-9)  # over g K g
 
     def _choose(self) -> None:
         identity = torch.eye(len(self.sums), dtype=torch.float64)
         top = Choice(
-            *(law.mapped(identity) for law in (self.posterior, self.prior)), self.sums, self.costs
+            self.posterior.mapped(identity), self.prior.mapped(identity), self.sums, self.costs
         )
         divides = [(p[:, None] <= p).all(2).fill_diagonal_(False) for p in self.powers]
         top.eliminate(torch.block_diag(*divides))
@@ -132,8 +144,8 @@ class Pruning:
 
         def among_core(origin: Origin) -> Choice:
             about = self._about(origin)[core][:, core]
-            laws = (law[core].mapped(about) for law in (top.posterior, top.prior))
-            return Choice(*laws, self.sums[core], self.costs[core]).improve()
+            posterior, prior = (law[core].mapped(about) for law in (top.posterior, top.prior))
+            return Choice(posterior, prior, self.sums[core], self.costs[core]).improve()
 
         def cost(origin: Origin) -> float:
             shifted = sum(at != first for at, (first, *_) in zip(origin, choices, strict=True))
@@ -166,12 +178,18 @@ class Pruning:
         ]
 
 
-def pruned(candidate: Candidate, stage: Stage, runner: Runner) -> Steps[Candidate]:
-    """Refitted with the chosen terms alone, and with errors that allow for the choice."""
+def pruned(
+    candidate: Candidate, stage: Stage, runner: Runner, dispersion: float = 1.0
+) -> Steps[Candidate]:
+    """Refitted with the chosen terms alone, and with errors that allow for the choice.
+
+    The true covariance is `dispersion` times the inverse curvature.
+    """
     whole = with_errors(candidate)
     sde, covariance = whole.sde, whole.covariance
     if covariance is None or not (covariance.isfinite().all() and list(Sums.of(sde))):
         return whole
+    whole = with_covariance(whole, covariance := dispersion * covariance)
     pruning = Pruning(sde, covariance)
     if pruning.choice.kept.all():
         return with_covariance(whole, covariance + pruning.doubt())
@@ -180,7 +198,9 @@ def pruned(candidate: Candidate, stage: Stage, runner: Runner) -> Steps[Candidat
     lean = with_errors((yield from runner.run(stage, lean)))
     if lean.covariance is None or _has_strayed(lean.sde, whole):
         return whole
-    return with_covariance(lean, _released(lean.sde, lean.covariance) + pruning.doubt())
+    return with_covariance(
+        lean, _released(lean.sde, dispersion * lean.covariance) + pruning.doubt()
+    )
 
 
 @torch.no_grad()

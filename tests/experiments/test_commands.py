@@ -39,6 +39,7 @@ STUDIES = {
     "hall_thruster": (r"\| 6 \| polynomial \|.*\| \d\d,\d{3} \|", []),
     "temperature": (r"\| autoregression \| 0\.\d+", ["temperature"]),
     "uncertainty_ensemble": (r"\| mean( \| [\d.]+%){3}", ["ensemble_spread"]),
+    "error_bars": (r"\| double well( \| [\d.]+%){3} \| \d of 3", []),
     "headline": (r"\| mlp \| [\d.]+%", ["headline"]),
     "ablation": (r"\| `prune` \| [\d.]+%", []),
     "maps": (r"\| `ramp` \| 0\.69", []),

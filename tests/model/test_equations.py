@@ -9,6 +9,7 @@ from planted import VELOCITIES, model_of, normal, relaxation, sde_of, shaken
 from sympy.parsing import sympy_parser
 
 from invmeas import MLP, Ensemble, Equations, InputError, Polynomial
+from invmeas.model.packing import packed, unpacked
 
 
 def line(weights, centre, variances=None, **about):
@@ -141,9 +142,19 @@ def test_one_models_interval_is_that_of_its_coefficients():
         (-6 - 1.96 * error, -6 + 1.96 * error), 1e-4
     )
     twins = Ensemble([model, model])
+    assert twins.velocity_interval(8) == pytest.approx(model.velocity_interval(8))
     assert twins.errors == pytest.approx(model.errors)
     with pytest.raises(InputError, match="members="):
         line([1, -1], 0).velocity_interval(8)
+
+
+def test_a_large_covariance_keeps_its_least_variances_in_a_quarter_of_the_space():
+    axes = torch.linalg.qr(normal(300, 300)).Q
+    variances = torch.logspace(-7, 1, 300, dtype=torch.float64)
+    covariance = torch.nn.functional.pad(axes * variances @ axes.T, (1, 0, 1, 0))  # one is held
+    assert packed(covariance).nbytes < 0.26 * covariance.nbytes
+    kept = (axes.T @ unpacked(packed(covariance))[1:, 1:] @ axes).diagonal()
+    torch.testing.assert_close(kept, variances, rtol=0.01, atol=0)
 
 
 def test_a_users_own_law_has_named_parameters():

@@ -6,9 +6,10 @@ import torch
 from planted import model_of, move, normal, sde_of
 from torch.distributions import MultivariateNormal
 
-from invmeas import Polynomial
+from invmeas import Equations, Polynomial
 from invmeas.dynamics import flatten
 from invmeas.training.evidence import Choice, Gaussian
+from invmeas.training.identifiability import inseparable
 from invmeas.training.pruning import Pruning
 
 
@@ -54,7 +55,7 @@ def test_a_doubtful_term_widens_the_errors_by_its_probability():
 
 
 def chosen(field, centre, scale, seed):
-    """The terms kept of a cubic that was regressed on noisy values of the `field`."""
+    """A cubic regressed on noisy values of the `field`, with the errors of its choice alone."""
     sde = sde_of(Polynomial(3), centre, scale, names=("x", "y")).requires_grad_(False)
     points = normal(2000, 2, seed=seed)
     observed = torch.stack(field(*sde.space.restore(points).T), 1) / sde.space.scale
@@ -63,16 +64,35 @@ def chosen(field, centre, scale, seed):
     vector = flatten(sde)
     vector[sde.blocks["velocity"]] = torch.stack([law.mean for law in laws], 1).flatten()
     matrix = torch.kron(laws[0].matrix.contiguous(), torch.eye(2))
-    Pruning(move(sde, vector), sde.blocks.embed(matrix, "velocity")).apply(sde)
-    return {name for name in model_of(sde).parameters if name.startswith("d")}
+    pruning = Pruning(move(sde, vector), sde.blocks.embed(matrix, "velocity"))
+    pruning.apply(sde)
+    sde.velocity.confinement = None
+    return model_of(sde, covariance=pruning.doubt())
+
+
+def terms_of(model):
+    return {name for name in model.parameters if name.startswith("d")}
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_model_keeps_just_the_terms_of_the_law_in_the_users_coordinates(seed):
-    kept = chosen(lambda x, y: (x - x * y, x * x * y - 3 * y), (2.1, 3.3), (0.7, 0.9), seed)
-    assert kept == {"dx/dt: x", "dx/dt: x y", "dy/dt: y", "dy/dt: x^2 y"}
+    model = chosen(lambda x, y: (x - x * y, x * x * y - 3 * y), (2.1, 3.3), (0.7, 0.9), seed)
+    assert terms_of(model) == {"dx/dt: x", "dx/dt: x y", "dy/dt: y", "dy/dt: x^2 y"}
 
 
 def test_the_origin_moves_to_the_data_where_the_law_is_simpler_about_it():
-    kept = chosen(lambda x, y: (x - 7 - (x - 7) ** 3, x - 7 - y), (7.1, 0.2), (0.9, 1), 0)
-    assert kept == {"dx/dt: (x - 7)", "dx/dt: (x - 7)^3", "dy/dt: (x - 7)", "dy/dt: y"}
+    model = chosen(lambda x, y: (x - 7 - (x - 7) ** 3, x - 7 - y), (7.1, 0.2), (0.9, 1), 0)
+    assert terms_of(model) == {"dx/dt: (x - 7)", "dx/dt: (x - 7)^3", "dy/dt: (x - 7)", "dy/dt: y"}
+    # The root is known as well as a shift of x is: by the mean square of the field's slope.
+    x = 7.1 + 0.9 * normal(2000, 2)[:, 0] - 7
+    slopes = torch.stack([(1 - 3 * x**2) / 0.9, torch.ones_like(x)])
+    error = slopes.square().sum() ** -0.5
+    assert error < model.velocity_spread([7, 0])[0] < 4 * error
+
+
+def test_constants_that_only_act_together_are_named():
+    law = Equations(["a*b*x - (c + d + e)*x^3 + f + 0*g"], dict.fromkeys("abcdefg", 1.5))
+    sde = sde_of(law, (0,), (1,))
+    slopes = sde.blocks.spread(sde.slopes(normal(1000, 1))[:, 0], "log_rate", "velocity")
+    covariance = (slopes.T @ slopes + torch.eye(len(sde.blocks)) / 100).inverse()
+    assert inseparable(sde, covariance) == [["a", "b"], ["c", "d", "e"], ["g"]]
