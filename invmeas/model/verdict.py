@@ -70,8 +70,13 @@ class Check:
 
     def __str__(self) -> str:
         subject, unit = SUBJECTS[self.name]
-        tolerance = unit.split()[0].format(self.tolerance)
-        return f"the {subject} differ by {unit.format(self.gap)} (tolerance {tolerance})"
+        number = unit.split()[0].format
+        limits = f"tolerance {number(self.tolerance)}"
+        if self.outcome == "inconclusive" and self.low <= 0:
+            limits += ", which is within the sampling noise"
+        elif self.outcome == "inconclusive":
+            limits += f"; open from {number(self.low)} to {number(self.high)}"
+        return f"the {subject} differ by {unit.format(self.gap)} ({limits})"
 
 
 @dataclass(frozen=True)
