@@ -60,13 +60,13 @@ finishing:
       <<: *timed
       density: &held {<<: *fine, trust: 100, delay_trust: 3000}
       draws: &draws {<<: *sharp, budget: 30000}
-      transitions: {lead: 0.7, delay_lead: 3, budget: 30000}
+      transitions: {lead: 0.7, delay_lead: 3, budget: 30000, fallback: true}
   - &debiased
     name: debiased_transitions
     clock: true
     adapt_prior: true
     doubt_sensor: true
-    rounds: 10
+    rounds: 15
     tolerance: 3
     leeway: 0.08
     objectives:
@@ -74,7 +74,9 @@ finishing:
       prior: {gauge: 1.0e+5} # the bias is subtracted as a plane, which must not be left far
       density: *held
       draws: *draws
-      transitions: {lead: 0.7, delay_lead: 8, delay_spread: 0.4, budget: 100000, debias: true}
+      transitions:
+        {lead: 0.7, delay_lead: 8, delay_spread: 0.4, budget: 100000, debias: true, fallback: true}
+      propagation: {lead: 0.7, budget: 100000}
   - {<<: *debiased, name: terms, test_form: true, prune: true, doubt_sensor: false, rounds: 3}
 reversible:
   - &gradient

@@ -5,6 +5,7 @@ from invmeas.objectives.density import Density
 from invmeas.objectives.distances import DISTANCES, Distance
 from invmeas.objectives.objective import Objective
 from invmeas.objectives.prior import Prior
+from invmeas.objectives.propagation import Propagation
 from invmeas.objectives.regression import Regression, Reversibility
 from invmeas.objectives.stationarity import Draws, Stationarity
 from invmeas.objectives.transitions import Transitions
@@ -12,7 +13,16 @@ from invmeas.objectives.transitions import Transitions
 #: Those that a recipe may name. Any other is handed to it as an instance.
 OBJECTIVES: dict[str, type[Objective]] = {
     kind.__name__.lower(): kind
-    for kind in (Prior, Density, Attraction, Stationarity, Draws, Reversibility, Transitions)
+    for kind in (
+        Prior,
+        Density,
+        Attraction,
+        Stationarity,
+        Draws,
+        Reversibility,
+        Transitions,
+        Propagation,
+    )
 }
 
 __all__ = [
@@ -24,6 +34,7 @@ __all__ = [
     "Draws",
     "Objective",
     "Prior",
+    "Propagation",
     "Regression",
     "Reversibility",
     "Stationarity",

@@ -8,6 +8,7 @@ from invmeas.dynamics import SDE, by_columns, normal_like, steps_for
 from invmeas.dynamics.integrate import held
 
 PROBES = 1000
+WIDEST = 0.07  # the variance that process noise may add within a gap, if the sampling allows
 APART = 0.07  # a mean square distance of two paths, beyond which the flow is far from linear
 NUDGES = 1e-4, 1e-2  # the least and the most variance of their first distance
 

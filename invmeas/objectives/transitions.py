@@ -12,15 +12,13 @@ from invmeas.dynamics import SDE
 from invmeas.filtering.windows import Windows
 from invmeas.objectives.innovations import Innovations, steps_across
 from invmeas.objectives.objective import Objective
-from invmeas.objectives.strides import delay_stride, stride_within
+from invmeas.objectives.propagation import Propagation
+from invmeas.objectives.strides import WIDEST, delay_stride, stride_within
 
 WINDOW = 8  # gaps in a window, where each row shows the whole state
 # Degrees of freedom of the innovations' Student law. In a full state, a wild innovation is a path
 # that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
 TAILS, DELAY_TAILS = 8.0, 18.0
-WIDEST = (
-    0.07  # the variance that process noise may add within a gap, if the sampling leaves a choice
-)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,7 +30,8 @@ class Transitions(Objective):
     only roughly a Markov state, and a longer `delay_lead` makes their model right over the times
     that matter, as far as process noise adds no more variance than `delay_spread`. At most `budget`
     gaps are used for each rate of sampling, so neither time nor memory grows with the record.
-    `debias` removes the bias of the filter's Gaussian picture.
+    `debias` removes the bias of the filter's Gaussian picture. A `fallback` serves only where
+    `Propagation` does not.
     """
 
     lead: float
@@ -40,15 +39,17 @@ class Transitions(Objective):
     delay_lead: float | None = None
     delay_spread: float = WIDEST
     debias: bool = False
+    fallback: bool = False
 
     uses_times = True
 
     @property
     def description(self) -> str:
-        return "the transitions between samples"
+        return "the transitions between samples, by a Kalman filter"
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
-        return dataset.timed
+        exact = Propagation(lead=self.lead, budget=self.budget)
+        return dataset.timed and not (self.fallback and exact.suits(sde, dataset))
 
     def plain(self) -> Objective:
         return replace(self, debias=False)

@@ -11,7 +11,7 @@ from invmeas.training.descent import Steps
 from invmeas.training.form import misfit
 from invmeas.training.pruning import pruned
 from invmeas.training.recipe import Stage
-from invmeas.training.runner import Runner, can_run
+from invmeas.training.runner import Runner, can_run, usable
 from invmeas.training.selection import Selection
 
 SLIGHT, WHOLESALE = 0.1, 1.0  # changes of a field, as shares of it
@@ -30,7 +30,7 @@ def finish(
     What a stage makes is one more candidate, and the fit goes on from the one that is preferred.
     """
     for stage in stages:
-        if not can_run(stage, candidate):
+        if not can_run(stage, candidate) or _superseded(stage, candidate):
             continue
         if (
             stage.test_form
@@ -43,10 +43,17 @@ def finish(
         if stage.prune:
             candidate = yield from pruned(candidate, stage, runner)
         else:
-            candidate = _preferred(
-                candidate, (yield from _fitted(candidate, stage, runner)), selection
-            )
+            fitted = yield from _fitted(candidate, stage, runner)
+            if usable(stage, fitted) != fitted.objectives:  # the noise has outgrown its likelihood
+                fitted = yield from _fitted(fitted, stage, runner)
+            candidate = _preferred(candidate, fitted, selection)
     return candidate
+
+
+def _superseded(stage: Stage, candidate: Candidate) -> bool:
+    """Whether a stage on transitions has only a fallback for them, which is not needed."""
+    timed = candidate.clocked and any(each.uses_times for each in stage.objectives)
+    return timed and not any(each.uses_times for each in usable(stage, candidate))
 
 
 def _fitted(candidate: Candidate, stage: Stage, runner: Runner) -> Steps[Candidate]:

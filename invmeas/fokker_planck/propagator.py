@@ -1,0 +1,96 @@
+"""The transition law exp(t L) of a small generator, differentiably and for many times at once."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardshrink
+
+from invmeas.errors import SolveError
+from invmeas.fokker_planck.lattice import Lattice
+
+STABLE = 2.5  # the norm of the first step, within which Taylor's polynomial of degree 4 is stable
+MOST_HALVINGS = 16
+TINY = 1e-15  # smaller entries are dropped, as products of them are slow to underflow
+#: Gauss and Legendre's rule on the unit interval: each node, and its weight.
+QUADRATURE = ((0.06943, 0.17393), (0.33001, 0.32607), (0.66999, 0.32607), (0.93057, 0.17393))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Masses or functions, and their times. Pairs that have one in common share its row."""
+
+    values: Tensor  # (k, N)
+    ticks: Tensor  # (k,)
+    which: Tensor | None = None  # the row of each pair, if they do not each have their own
+
+    def paired(self, values: Tensor) -> Tensor:
+        return values if self.which is None else values[self.which]
+
+
+class Propagator:
+    """Carries masses or functions across whole numbers of a `tick`, up to `longest` of them.
+
+    It holds exp(2^k tick L) - I for each k, each the square of the last, and applies those that
+    the binary digits of a time call for. Leaving the identity out keeps slow rates accurate in
+    single precision. The `generator` L (N, N) has rows that sum to zero.
+    """
+
+    def __init__(self, generator: Tensor, tick: float, longest: int) -> None:
+        size = tick * float(generator.detach().abs().sum(1).max())
+        if not size < 2**MOST_HALVINGS:
+            raise SolveError(f"The generator is too stiff to carry across a time of {tick}.")
+        self.tick, halvings = tick, math.ceil(math.log2(max(size / STABLE, 1)))
+        step = generator * (tick / 2**halvings)
+        square = step @ step
+        changes = [(step + square / 2).addmm(square, step / 6 + square / 24)]
+        for _ in range(halvings + longest.bit_length() - 1):
+            change = hardshrink(changes[-1], TINY)
+            changes.append(change.addmm(change, change, beta=2))
+        self.changes = changes[halvings:]
+
+    def forward(self, masses: Tensor, ticks: Tensor) -> Tensor:
+        """Each row of `masses` (n, N) after its `ticks` (n,), by the Fokker-Planck equation."""
+        return _carried(masses, ticks, self.changes)
+
+    def backward(self, values: Tensor, ticks: Tensor) -> Tensor:
+        """The expectations, so many `ticks` ahead, of the functions in the rows of `values`."""
+        return _carried(values, ticks, [change.T for change in self.changes])
+
+    @torch.no_grad()
+    def sensitivities(self, lattice: Lattice, starts: Rows, ends: Rows) -> Tensor:
+        """Of m exp(t L) f by the lattice's coefficients (n, terms, N), for n pairs of m and f.
+
+        By Duhamel's formula, they are the integral over s of the masses m exp(s L) times the
+        derivatives of the function exp((t - s) L) f.
+        """
+        masses = _along(starts, self.changes)
+        values = _along(ends, [change.T for change in self.changes])[::-1]
+        durations, total = self.tick * starts.ticks[:, None].to(starts.values), None
+        for (_, weight), mass, value in zip(QUADRATURE, masses, values, strict=True):
+            slopes = torch.stack([each.T for each in lattice.derivatives(value.T.contiguous())], 1)
+            slopes, mass = ends.paired(slopes), starts.paired(weight * durations * mass)[:, None]
+            total = slopes.mul_(mass) if total is None else total.addcmul_(slopes, mass)
+        return total
+
+
+def _along(rows: Rows, changes: list[Tensor]) -> list[Tensor]:
+    """The rows at each node of the quadrature."""
+    path, done = [rows.values], torch.zeros_like(rows.ticks)
+    for share, _ in QUADRATURE:
+        due = (share * rows.ticks).round().long()
+        path.append(_carried(path[-1], due - done, changes))
+        done = due
+    return path[1:]
+
+
+def _carried(rows: Tensor, ticks: Tensor, changes: list[Tensor]) -> Tensor:
+    digits = ticks >> torch.arange(len(changes), device=ticks.device)[:, None] & 1
+    for change, digit, count in zip(changes, digits, digits.sum(1).tolist(), strict=True):
+        if count == len(rows):
+            rows = rows.addmm(rows, change)
+        elif count:
+            some = digit.nonzero()[:, 0]
+            rows = rows.index_add(0, some, rows[some] @ change)
+    return rows
