@@ -14,6 +14,7 @@ from invmeas.dynamics.space import Layout
 from invmeas.memory import require
 
 WEAKEST, STRONGEST = 0.1, 100.0
+BYTES_PER_UNIT = 10**6  # its values and their slopes on the faces of a fine mesh
 BYTES_PER_WEIGHT = 600  # with its gradient, its copies and the history of L-BFGS
 
 
@@ -45,10 +46,8 @@ class MLP(Velocity):
         self.width = self.width or (min(16 * inputs, 48) if outputs < 3 else 24)
         self.work = self.width * self.depth**2
         sizes = list(pairwise([inputs, *[self.width] * self.depth, outputs]))
-        count = sum((columns + 1) * rows for columns, rows in sizes)
-        require(
-            BYTES_PER_WEIGHT, count, f"weights of a network of {self.depth} x {self.width:,} units"
-        )
+        each = self.depth * BYTES_PER_UNIT + (self.depth - 1) * self.width * BYTES_PER_WEIGHT
+        require(each, self.width, "units in each layer of a network")
         spreads = [1.5 * size**-0.5 for size, _ in sizes[:-1]] + [0.01]
         self.linear = normal(outputs, inputs, spread=0.0)
         self.weights = nn.ParameterList(

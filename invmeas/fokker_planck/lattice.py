@@ -78,7 +78,10 @@ class Lattice:
 
         Its rows sum to zero, and its transpose is the Fokker-Planck operator.
         """
-        factors = torch.cat([self.coefficients(drift, diffusion), drift.abs().T])
+        mixing = 2 * diffusion.diagonal(dim1=-2, dim2=-1) / self.spacing
+        # The speed that diffusion cannot keep stable. A kink in it would cost six orders.
+        excess = (drift.square() + mixing.square() + 1e-300).sqrt() - mixing
+        factors = torch.cat([self.coefficients(drift, diffusion), excess.T])
         terms, rows, columns, weights = self._entries
         entries = factors[terms, rows] * weights
         matrix = entries.new_zeros(len(self) ** 2)

@@ -36,7 +36,10 @@ class Attraction(Objective):
     def setup(self) -> None:
         dataset, dimension = self.dataset, self.dataset.dimension
         states = dataset.states[dataset.choose(len(dataset), 8000)]
-        sizes = torch.logspace(-1.3, 0.3, PROBES).to(states)[:, None] / dimension**0.5
+        sizes = (
+            torch.logspace(-1.3, 0.3, PROBES, dtype=torch.float64).to(states)[:, None]
+            / dimension**0.5
+        )
         probes, drivers = dataset.draw(PROBES).tensor_split([dimension], 1)
         probes = probes + sizes * normal_like(probes, dataset.generator())
         nearest = states[torch.cdist(probes.float(), states.float()).argmin(1)]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from invmeas.data.dataset import Dataset
 from invmeas.data.sampling import Sampling
-from invmeas.dynamics import SDE
+from invmeas.dynamics import SDE, normal_like
 from invmeas.filtering.flow import Flow
 from invmeas.filtering.windows import Windows
 from invmeas.fokker_planck.lattice import Lattice
@@ -21,6 +21,8 @@ FINENESS = 2.5, 1.6  # nodes to a standard deviation of the transition law
 COARSEST = 0.08, 0.25  # the spacing that still shows the field's own features
 MOST_NODES = 400, 1200
 RUNGS = 4  # spacings to an octave. Like models then share a lattice, and their losses compare
+BENT = 0.25  # a bending below which the debiased filter is as good in a plane, and far quicker
+PROBES = 400
 WINDOW = 32  # gaps
 
 
@@ -49,32 +51,23 @@ class Propagation(Objective):
         whole = sde.whole and not (dataset.delayed or dataset.partial)
         if not (plain and whole and dataset.timed and dataset.dimension <= len(MOST_NODES)):
             return False
-        return all(
-            _fits(
-                sde, dataset, _spacing(sde, dataset, sampling, self._stride(sde, dataset, sampling))
-            )
-            for sampling in dataset.samplings
-        )
+        spreads = [_Spread.of(sde, dataset, each, self.lead) for each in dataset.samplings]
+        wanted = dataset.dimension == 1 or max(spread.bending for spread in spreads) > BENT
+        return wanted and all(_fits(sde, dataset, spread.spacing) for spread in spreads)
 
     def setup(self) -> None:
         samplings = self.dataset.samplings
-        self.strides = [self._stride(self.sde, self.dataset, each) for each in samplings]
-        self.parts = list(map(self._part, samplings, self.strides))
-        self.fresh = True
+        self.spreads = [_Spread.of(self.sde, self.dataset, each, self.lead) for each in samplings]
+        self.parts = list(map(self._part, samplings, self.spreads))
 
     def refresh(self) -> None:
         """Lay a finer lattice where the law has grown too narrow for the last."""
-        if self.fresh:
-            self.fresh = False
-            return
         sde, dataset = self.sde, self.dataset
-        for index, (sampling, stride) in enumerate(
-            zip(dataset.samplings, self.strides, strict=True)
-        ):
-            spacing = _spacing(sde, dataset, sampling, stride)
-            coarse = (self.parts[index][1].lattice.spacing > 1.25 * spacing).any()
-            if coarse and _fits(sde, dataset, spacing):
-                self.parts[index] = self._part(sampling, stride)
+        for index, sampling in enumerate(dataset.samplings):
+            spread = _Spread.of(sde, dataset, sampling, self.lead)
+            coarse = (self.spreads[index].spacing > 1.25 * spread.spacing).any()
+            if coarse and _fits(sde, dataset, spread.spacing):
+                self.spreads[index], self.parts[index] = spread, self._part(sampling, spread)
 
     def loss(self) -> Tensor:
         return torch.stack([weight * chain.loss() for weight, chain in self.parts]).sum()
@@ -82,35 +75,46 @@ class Propagation(Objective):
     def curvature(self) -> Tensor:
         return torch.stack([weight * chain.curvature() for weight, chain in self.parts]).sum(0)
 
-    def _stride(self, sde: SDE, dataset: Dataset, sampling: Sampling) -> int:
-        stride = stride_within(sde, dataset, sampling, self.lead, WIDEST)
-        while not len(Windows.cut(dataset, sampling, stride, 1, 400)):
-            stride //= 2
-        return stride
-
-    def _part(self, sampling: Sampling, stride: int) -> tuple[float, Chain]:
+    def _part(self, sampling: Sampling, spread: "_Spread") -> tuple[float, Chain]:
         """A chain and its weight. Thinned windows overlap, and hold only one record's worth."""
-        sde, dataset = self.sde, self.dataset
-        spacing = _spacing(sde, dataset, sampling, stride)
+        sde, dataset, spacing = self.sde, self.dataset, spread.spacing
         while not _fits(sde, dataset, spacing):
             spacing = spacing * 2 ** (1 / RUNGS)
-        windows = Windows.cut(dataset, sampling, stride, WINDOW, self.budget // WINDOW)
+        windows = Windows.cut(dataset, sampling, spread.stride, WINDOW, self.budget // WINDOW)
         windows = replace(windows, observed=_boxed(sde, windows.observed))
         kind = Hidden if sde.sensor().any() else Observed
         chain = kind(sde, dataset, _lattice(sde, dataset, spacing), windows)
-        return min(1.0, len(sampling.rows) / (stride * chain.count)), chain
+        return min(1.0, len(sampling.rows) / (spread.stride * chain.count)), chain
 
 
-@torch.no_grad()
-def _spacing(sde: SDE, dataset: Dataset, sampling: Sampling, stride: int) -> Tensor:
-    """That which resolves most transitions, linearised, as functions of their end and start."""
-    windows, axis = Windows.cut(dataset, sampling, stride, 1, 400), dataset.dimension - 1
-    flow = Flow.run(sde, windows, dataset.states[windows.rows], steps_across(sde, dataset, windows))
-    precisions = torch.linalg.inv_ex(flow.spreading(sde)).inverse
-    both = torch.cat([precisions, flow.transitions.mT @ precisions @ flow.transitions], 1)
-    sharpness = both.diagonal(dim1=2, dim2=3).abs().amax(1).nan_to_num(1e12).quantile(0.75, dim=0)
-    octaves = (sharpness.rsqrt() / FINENESS[axis] / COARSEST[axis]).clamp(1e-4, 1).log2()
-    return COARSEST[axis] * ((RUNGS * octaves).round() / RUNGS).exp2()
+@dataclass(frozen=True, eq=False)
+class _Spread:
+    """How far paths spread within a transition of `stride` rows, by the linearised model."""
+
+    stride: int
+    spacing: Tensor  # that resolves most transitions, as functions of their end and of their start
+    bending: float  # the drift's departure from a plane across the spread, over the plane's change
+
+    @staticmethod
+    @torch.no_grad()
+    def of(sde: SDE, dataset: Dataset, sampling: Sampling, lead: float) -> "_Spread":
+        stride, axis = stride_within(sde, dataset, sampling, lead, WIDEST), dataset.dimension - 1
+        while not len(windows := Windows.cut(dataset, sampling, stride, 1, PROBES)):
+            stride //= 2
+        starts = dataset.states[windows.rows]
+        flow = Flow.run(sde, windows, starts, steps_across(sde, dataset, windows))
+        covariances, carried = flow.spreading(sde)[:, 0], flow.transitions[:, 0]
+        precisions = torch.linalg.inv_ex(covariances).inverse
+        both = torch.stack([precisions, carried.mT @ precisions @ carried]).nan_to_num(1e12)
+        sharpness = both.diagonal(dim1=2, dim2=3).abs().amax(0).quantile(0.75, dim=0)
+        octaves = (sharpness.rsqrt() / FINENESS[axis] / COARSEST[axis]).clamp(1e-4, 1).log2()
+        spacing = COARSEST[axis] * ((RUNGS * octaves).round() / RUNGS).exp2()
+
+        root, ends = torch.linalg.cholesky_ex(covariances).L, starts[:, 1]
+        offsets = (root @ normal_like(ends, dataset.generator())[..., None])[..., 0]
+        behind, here, ahead = (sde.drift(ends + side * offsets) for side in (-1, 0, 1))
+        bending = (ahead + behind - 2 * here).norm(dim=1) / (ahead - behind).norm(dim=1)
+        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)))
 
 
 def _fits(sde: SDE, dataset: Dataset, spacing: Tensor) -> bool:

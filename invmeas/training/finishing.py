@@ -8,8 +8,7 @@ import torch
 from invmeas.training import sensor
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
-from invmeas.training.form import misfit
-from invmeas.training.pruning import pruned
+from invmeas.training.form import chosen_form
 from invmeas.training.recipe import Stage
 from invmeas.training.runner import Runner, can_run, usable
 from invmeas.training.selection import Selection
@@ -32,19 +31,14 @@ def finish(
     for stage in stages:
         if not can_run(stage, candidate) or _superseded(stage, candidate):
             continue
-        if (
-            stage.test_form
-            and candidate.sde.velocity.has_terms
-            and candidate.covariance is not None
-        ):
-            candidate = replace(candidate, misfit=misfit(candidate, stage))
+        if stage.test_form or stage.prune:
+            candidate = yield from chosen_form(candidate, stage, runner, on_trial)
             if candidate.misfit and on_trial:
                 break
-        if stage.prune:
-            candidate = yield from pruned(candidate, stage, runner)
-        else:
+        if not stage.prune:
             fitted = yield from _fitted(candidate, stage, runner)
-            if usable(stage, fitted) != fitted.objectives:  # the noise has outgrown its likelihood
+            if usable(stage, fitted) != fitted.objectives and not _superseded(stage, fitted):
+                # The noise that it found calls for another likelihood.
                 fitted = yield from _fitted(fitted, stage, runner)
             candidate = _preferred(candidate, fitted, selection)
     return candidate

@@ -27,7 +27,8 @@ def is_faint(candidate: Candidate) -> bool:
     sde, dataset = candidate.sde, candidate.dataset
     if sde.sensor.given or dataset.delayed or dataset.partial:
         return False
-    return bool((sde.sensor() < _spreading(candidate) / 4).all())
+    small = bool((sde.sensor() < _spreading(candidate) / 4).all())
+    return small or (dataset.resolved and _seems_markov(dataset))
 
 
 def need(candidate: Candidate, stage: Stage) -> float:
@@ -37,7 +38,7 @@ def need(candidate: Candidate, stage: Stage) -> float:
     long records, where the filter's own imperfections would pass for evidence.
     """
     sde, dataset = candidate.copy().sde, candidate.dataset
-    if dataset.dimension <= 2 and _seems_markov(dataset):
+    if _seems_markov(dataset):
         return 0.0
     sde.sensor.set_variance(NEAR_ZERO)
     timed = [each.attached(sde, dataset) for each in usable(stage, candidate) if each.uses_times]
@@ -74,7 +75,7 @@ def _seems_markov(dataset: Dataset) -> bool:
     """
     sampling, points = dataset.sampling, dataset.points
     before, after, _ = sampling.pairs(2, MOST_GAPS)
-    if len(before) < 10 * WAVES:
+    if points.shape[1] > 2 or len(before) < 10 * WAVES:  # too few waves, or too few samples
         return False
     frequencies = 2 * normal_like(points.new_empty(points.shape[1], WAVES), dataset.generator())
     phases = points[before + 1] @ frequencies + torch.arange(WAVES).to(points)

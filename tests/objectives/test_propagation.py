@@ -7,7 +7,7 @@ import torch
 from planted import normal, sde_of, shaken, spiral, spiral_dataset
 
 import invmeas
-from invmeas import Polynomial
+from invmeas import Equations
 from invmeas.objectives import Propagation, Transitions
 from invmeas.training.information import score_terms
 
@@ -52,15 +52,14 @@ def test_a_linear_laws_score_and_information_are_those_of_its_normal_law(noise):
 
 
 def test_the_filter_serves_where_no_small_lattice_does():
-    sde, dataset = spiral(), spiral_dataset()
-    fallback = Transitions(lead=0.1, budget=3200, fallback=True)
-    assert EXACT.suits(sde, dataset)
-    assert not fallback.suits(sde, dataset)
-    for calm in (1e-3, 0.0):
-        sde = sde_of(Polynomial(1), diffusion=calm)
-        assert not EXACT.suits(sde, dataset)
-        assert fallback.suits(sde, dataset)
-    assert not EXACT.suits(spiral(), replace(dataset, lag=1.0))
+    fallback, dataset = Transitions(lead=0.1, budget=3200, fallback=True), spiral_dataset()
+    bent = Equations(["-a*x + sin(3*y)", "-y + sin(3*x)"], {"a": 1.0})
+    for diffusion, exact in [(0.5, True), (1e-3, False), (0.0, False)]:
+        sde = sde_of(bent, diffusion=diffusion)
+        assert EXACT.suits(sde, dataset) == exact
+        assert fallback.suits(sde, dataset) != exact
+    assert not EXACT.suits(sde_of(bent, diffusion=0.5), replace(dataset, lag=1.0))
+    assert not EXACT.suits(spiral(), dataset)  # the filter is exact for a linear law
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.35])
