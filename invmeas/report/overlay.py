@@ -39,12 +39,13 @@ def _overlay(models: Mapping[str, Physical]) -> Figure:
         heights = np.histogram(states[:, 0], edges)[0] / len(states) / np.diff(edges)
         density.plot((edges[:-1] + edges[1:]) / 2, heights, color=colour, linewidth=1.2)
         _draw_flow(flow, model, edges, samples[0][:STARTS], colour)
+    _draw_spectra(spectrum, list(models.values()), colours)
     first, *others = best.names
     label(density, first, "density", "Stationary density")
     label(flow, first, others[0] if others else "velocity", "Flow without noise")
     label(spectrum, "frequency", f"power of {first}", "Spectrum, where the time scale is known")
     handles = [Line2D([], [], color=colour) for colour in colours]
-    legend = figure.legend(handles, list(models), loc="lower center", ncols=4, frameon=False)
+    legend = figure.legend(handles, list(models), loc="lower center", ncols=3, frameon=False)
     for text in legend.get_texts():
         text.set(parse_math=False, fontsize=8)
     return figure

@@ -22,7 +22,7 @@ CHARTED = {
     "fit_seconds": "Seconds",
 }
 MOST_CHARTED = 40  # runs
-MOST_OVERLAID = 8
+MOST_OVERLAID = 6
 SOUND = ("passed", "inconclusive")  # the statuses of fits that did not fail
 LONGEST_LABEL = 36  # characters
 
@@ -39,7 +39,8 @@ class Job:
 
     @property
     def label(self) -> str:
-        return f"{self.name}: {', '.join(self.overrides.values())}"[:LONGEST_LABEL]
+        swept = (f"{key.split('.')[-1]}={value}" for key, value in self.overrides.items())
+        return f"{self.name}: {', '.join(swept)}"[:LONGEST_LABEL]
 
 
 def overview(jobs: Sequence[Job]) -> tuple[list[str], list[list[Any]]]:

@@ -25,6 +25,7 @@ def test_one_failed_job_loses_no_other(command, tiny, relaxation, tmp_path):
     first, second, _ = rows.values()
     assert float(first["excess"]) <= float(second["excess"])
     assert 'href="./2/report.html"' in Path("sweep/comparison.html").read_text()
+    assert "overlaid" in Path("sweep/comparison.html").read_text()
     assert "earlier run" in command(*line).err
 
 
