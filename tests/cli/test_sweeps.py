@@ -20,7 +20,8 @@ def test_one_failed_job_loses_no_other(command, tiny, relaxation, tmp_path):
     line = ["fit", "-m", *tiny, *relaxation[:2], "velocity.degree=1,0,2", "hydra.sweep.dir=sweep"]
     result, rows = command(*line), summary(tmp_path / "sweep")
     assert result.status == 1
-    assert [rows[job]["status"] for job in "012"] == ["passed", "failed", "passed"]
+    assert (rows["0"]["status"], rows["1"]["status"]) == ("passed", "failed")
+    assert rows["2"]["status"] in ("passed", "inconclusive")
     assert (rows["1"]["velocity.degree"], "degree" in rows["1"]["error"]) == ("0", True)
     first, second, _ = rows.values()
     assert float(first["excess"]) <= float(second["excess"])

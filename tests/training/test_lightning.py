@@ -234,7 +234,7 @@ class TestGuest:
                 models.append(fit(velocity=None, recipe=None))
             finally:
                 torch.set_default_dtype(torch.float32)
-        assert_allclose(*(model.velocity(LINE) for model in models), rtol=1e-4)
+        assert_allclose(*(model.velocity(LINE) for model in models), atol=1e-4)
 
     @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
     def test_it_fits_what_was_made_without_gradients(self, mode, plain, tmp_path):
