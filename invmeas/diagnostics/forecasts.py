@@ -9,6 +9,7 @@ from invmeas.data.dataset import Track
 from invmeas.diagnostics.equivalence import DRAWS, Comparison, largest
 from invmeas.diagnostics.signals import Signals
 from invmeas.dynamics import normal_like
+from invmeas.filtering.follower import Follower
 from invmeas.model import Check, Member
 
 CALIBRATION = 0.4  # the tolerance on the logarithm of the errors' size over the stated one
@@ -20,6 +21,14 @@ ORIGINS, HIDDEN_ORIGINS = 256, 128  # finding a hidden state costs far more
 SHORT, LONGEST = 4, 32  # steps of the integrator: the second lead, and the most for the first
 BATCHES = 16  # of neighbouring origins, whose means are about independent
 SETTLING, STAGES, MOST_STEPS = 8, 8, 1000  # rows that find a record's start; leads along it
+HISTORY = 16  # rows before an origin, where each shows the whole state
+
+
+class Brief(Follower):
+    """A filter with a short history. With faint noise, a longer one would cost most of the time."""
+
+    def memory(self, spacing: float) -> int:
+        return HISTORY
 
 
 def forecast_checks(
@@ -39,12 +48,14 @@ def forecast_checks(
     usable = (usable & seen[rows + strides]).all(1).nonzero()[:, 0]
     if len(usable) < BATCHES:
         return
-    cheap = member.sde.velocity.affine or (member.sde.whole and track.observed.isfinite().all())
+    shown = member.sde.whole and track.observed[seen].isfinite().all()
+    follower = Brief(member.sde, member.pool, member.step) if shown else member.follower
+    cheap = shown or member.sde.velocity.affine
     chosen = torch.randperm(len(usable), generator=generator)[
         : ORIGINS if cheap else HIDDEN_ORIGINS
     ]
     chosen = usable[chosen.sort().values.to(usable)]
-    paths = member.follower.forecast(track, rows[chosen, 0], spans[chosen], PATHS, generator)
+    paths = follower.forecast(track, rows[chosen, 0], spans[chosen], PATHS, generator)
     outcomes = signals(track.observed[(rows[chosen] + strides).T])[..., None, signals.own]
     both = torch.cat([outcomes, signals(paths.nan_to_num(1e3))[..., signals.own]], 2)
     both = both + SLIGHT * normal_like(both, generator)

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.data.peaks import peaks_of
+from invmeas.data.peaks import Peak, peaks_of
 
 PADDING = 8  # of the transform, which finds a sharp line between its frequencies
 PROMINENCE = 1 / 3  # of its own height, by which a peak stands above its surroundings
 LEAST_SHARE = 0.05  # of the variance, under a peak
+SHARP = 2.0  # frequency over width. A broad hump, as from hops between lobes, yields to such a peak
 RIVAL = 0.5  # of the strongest peak's share, with which a slower one is the fundamental
 
 
@@ -22,10 +23,15 @@ def period_of(paths: Tensor) -> float | None:
     spectrum = 2 * np.fft.rfft(lags, PADDING * length).real - lags[0]
     peaks = peaks_of(spectrum, 1e-3 * spectrum.max())
     peaks = [peak for peak in peaks if peak.prominence > PROMINENCE * spectrum[peak.index]]
-    areas = np.array([peak.prominence * (peak.right - peak.left) for peak in peaks])
-    if not areas.max(initial=0) > LEAST_SHARE * spectrum.sum():
+    peaks = [peak for peak in peaks if _area(peak) > LEAST_SHARE * spectrum.sum()]
+    peaks = [peak for peak in peaks if peak.index > SHARP * (peak.right - peak.left)] or peaks
+    if not peaks:
         return None
-    best = peaks[np.argmax(areas >= RIVAL * areas.max())]
+    best = next(peak for peak in peaks if _area(peak) >= RIVAL * max(map(_area, peaks)))
     top = np.arange(np.ceil(best.left), best.right).astype(int)
     heights = spectrum[top] - (spectrum[best.index] - best.prominence / 2)
     return float(PADDING * length * heights.sum() / (top @ heights))
+
+
+def _area(peak: Peak) -> float:
+    return peak.prominence * (peak.right - peak.left)
