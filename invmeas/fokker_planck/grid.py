@@ -1,7 +1,7 @@
 """Boxes of equal cells, whole or trimmed to the data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,18 @@ class Grid(Mesh):
     """A box with reflecting walls at `bounds`, cut into `shape` equal cells.
 
     `diagonals` adds the edges between cells that share only a corner in some plane, which a
-    diffusion matrix with off-diagonal entries needs.
+    diffusion matrix with off-diagonal entries needs. Along the axes listed in `periodic`, what
+    leaves by one wall comes back by the other.
     """
 
-    def __init__(self, bounds: Any, shape: Sequence[int], *, diagonals: bool = False) -> None:
+    def __init__(
+        self,
+        bounds: Any,
+        shape: Sequence[int],
+        *,
+        diagonals: bool = False,
+        periodic: Iterable[int] = (),
+    ) -> None:
         self.bounds = checked_bounds(bounds)
         counts = np.atleast_1d(shape)
         if counts.shape != (len(self.bounds),) or not ((counts >= 1) & (counts % 1 == 0)).all():
@@ -33,7 +41,10 @@ class Grid(Mesh):
                 f"bounds, not {shape}."
             )
         self.shape = tuple(int(count) for count in counts)
-        require_memory(self.shape, len(self.shape), oblique=diagonals)
+        self.periodic = _checked_axes(periodic, self.shape)
+        self._wraps = torch.tensor([axis in self.periodic for axis in range(len(self.shape))])
+        self._wraps = self._wraps.to(self.bounds.device)
+        require_memory(self.shape, len(self.shape), oblique=diagonals, device=self.bounds.device)
         low, high = self.bounds.T
         self.widths = (high - low) / low.new_tensor(self.shape)
         self.centres = low + (self._lattice().double() + 0.5) * self.widths
@@ -41,17 +52,19 @@ class Grid(Mesh):
         self._connect((Diagonals if diagonals else Axes)(self.dimension))
 
     def __repr__(self) -> str:
-        return f"Grid({self.bounds.tolist()}, {self.shape})"
+        periodic = f", periodic={self.periodic}" if self.periodic else ""
+        return f"Grid({self.bounds.tolist()}, {self.shape}{periodic})"
 
     def _connect(self, stencil: Axes) -> None:
         """Join each cell to its neighbour by each step. Only steps along the axes carry flow."""
         lattice = self._lattice()
         steps = lattice.new_tensor(stencil.steps)
-        ends = lattice + steps[:, None]
-        kinds, left = ((ends >= 0) & (ends < ends.new_tensor(self.shape))).all(2).nonzero().T
+        ends, sizes = lattice + steps[:, None], lattice.new_tensor(self.shape)
+        ends[..., self._wraps] %= sizes[self._wraps]
+        kinds, left = ((ends >= 0) & (ends < sizes)).all(2).nonzero().T
         self._stencil, self._kinds = stencil, kinds.contiguous()
         self._lengths = (steps * self.widths).norm(dim=1)
-        self.edges = torch.stack([left, left + self._flat(steps)[kinds]])
+        self.edges = torch.stack([left, self._flat(ends[kinds, left])])
         self.faces = self.centres[left] + (steps * self.widths / 2)[kinds]
         self.normals = torch.eye(*steps.shape).to(self.faces)[kinds]
         self.areas = (self.widths.prod() / self._lengths)[kinds]
@@ -78,6 +91,9 @@ class Grid(Mesh):
 
     def locate(self, points: Any) -> Tensor:
         points = self._as_points(points)
+        if self.periodic:
+            low, high = self.bounds.T
+            points = (low + (points - low) % (high - low)).minimum(high).where(self._wraps, points)
         lattice = ((points - self.bounds[:, 0]) / self.widths).long()
         cells = self._flat(lattice.clamp_max_(lattice.new_tensor(self.shape) - 1))
         return cells.where(self._within_bounds(points), -1)
@@ -87,7 +103,7 @@ class Grid(Mesh):
         blurred = values
         for axis, (cells, spread) in enumerate(zip(self.shape, spreads, strict=True)):
             lines = blurred.reshape(math.prod(self.shape[:axis]), cells, -1)
-            blurred = _gaussian(cells, spread) @ lines
+            blurred = _gaussian(cells, spread, periodic=axis in self.periodic) @ lines
         return blurred.view(values.shape)
 
     def conductances(self, diffusion: Tensor) -> Tensor:
@@ -101,7 +117,7 @@ class Grid(Mesh):
 
     @cached
     def _with_diagonals(self) -> "Grid":
-        return Grid(self.bounds, self.shape, diagonals=True)
+        return Grid(self.bounds, self.shape, diagonals=True, periodic=self.periodic)
 
     def _in_cells(self, diffusion: Tensor) -> Tensor:
         return diffusion / torch.outer(self.widths, self.widths)
@@ -179,14 +195,25 @@ class TrimmedGrid(Mesh):
         return self.grid._positions()[self.cells]
 
 
-def _gaussian(cells: int, spread: Tensor) -> Tensor:
-    """The (cells, cells) heat kernel between reflecting walls, of variance `spread^2` in cells.
+def _checked_axes(periodic: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    axes = tuple(periodic) if isinstance(periodic, Iterable) else (periodic,)
+    if any(isinstance(a, bool) or a not in range(len(shape)) or shape[a] < 3 for a in axes):
+        raise InputError(
+            f"periodic lists axes out of {[*range(len(shape))]} that have three cells or more, "
+            f"not {periodic!r} for the shape {shape}."
+        )
+    return tuple(sorted({int(axis) for axis in axes}))
+
+
+def _gaussian(cells: int, spread: Tensor, *, periodic: bool) -> Tensor:
+    """The (cells, cells) heat kernel between the walls, of variance `spread^2` in cells.
 
     Unlike a sampled Gaussian it has that variance however small, and so a useful derivative.
     """
     index = torch.arange(cells + 1, device=spread.device)
     decay = torch.exp(spread**2 * (torch.cos(index.double() * math.pi / cells) - 1))
-    periodic = torch.fft.irfft(decay)
-    periodic = periodic - periodic.detach().clamp_max(0)  # rounding leaves -1e-17 in the tails
+    ring = torch.fft.irfft(decay)  # of twice as many cells
+    ring = ring - ring.detach().clamp_max(0)  # rounding leaves -1e-17 in the tails
     rows, columns = index[:-1, None], index[:-1]
-    return periodic[rows - columns] + periodic[rows + columns + 1]  # directly, and off a wall
+    by_a_wall = rows - columns + cells if periodic else rows + columns + 1
+    return ring[rows - columns] + ring[by_a_wall]

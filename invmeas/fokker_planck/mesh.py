@@ -138,7 +138,10 @@ class Mesh(ABC):
         if (plan := self._plans.get(members)) is None:
             if members > 1:
                 oblique = bool((self.normals.abs().amax(1) < 1).any())
-                require_memory(self.shape, self.dimension, oblique=oblique, members=members)
+                device = self.centres.device
+                require_memory(
+                    self.shape, self.dimension, oblique=oblique, members=members, device=device
+                )
             plan = self._plans[members] = Plan(self.edges, self._positions(), members)
         return plan
 
