@@ -53,8 +53,7 @@ def run(config: DictConfig, folder: Path) -> float:
         seconds = time.perf_counter() - start
         skill = score_holdout(model, data.whole, data.holdout) if data.holdout else None
         findings = Findings(model, source, data.fitted, job.journal.entries, skill)
-        metrics = fit_metrics(findings, options, module.settings)
-        metrics |= {"loss": options.choices["loss"], "fit_seconds": seconds}
+        metrics = fit_metrics(findings, options, module.settings) | {"fit_seconds": seconds}
         pictures = fit_pictures(findings)
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2), encoding="utf-8")
         (folder / "report.html").write_text(fit_page(findings, pictures), encoding="utf-8")
