@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.analysis.system import NUDGE, System
+from invmeas.analysis.system import NUDGE, System, spread_over_region
 from invmeas.errors import InputError
 
 STARTS = 128  # of Newton's method in the pool, and as many again for each coordinate in the box
 ITERATIONS = 60  # enough for the slow convergence to a triple root
-SAME = 1e-4  # a standardised distance
+SAME, RESTING = 1e-4, 1e-12  # standardised: between two roots, and of Newton's last step
 FLAT = 1e-7  # of the system's rate: a slope that cannot be told from zero
 DIRECTIONS = 64  # of the parameters
 
@@ -64,7 +64,9 @@ def fixed_points(systems: Sequence[System], refusal: str | None) -> list[FixedPo
         raise InputError("the fixed points are not isolated: the drift vanishes along a curve")
     shifts, changes = _errors(systems, roots, slopes, rates)
     space = first.sde.space
-    states, errors = space.restore(roots).cpu().numpy(), (shifts * space.scale).cpu().numpy()
+    exact = space.restore(roots)
+    states = exact.where(exact.abs() > RESTING * space.scale, 0).cpu().numpy()
+    errors = (shifts * space.scale).cpu().numpy()
     stable = (rates.real < -FLAT * first.rate).all(1).tolist()
     return [
         FixedPoint(
@@ -79,8 +81,8 @@ def _roots(systems: Sequence[System]) -> Tensor:
     first = systems[0]
     space, box = first.sde.space, first.box
     low, high = space.limits.clamp(*space.walls()) if first.fitted else box
-    even = torch.quasirandom.SobolEngine(first.dimension).draw(STARTS * min(first.dimension, 4))
-    states = torch.cat([first.pool[:STARTS], box[0] + (box[1] - box[0]) * even.to(box)])
+    even = spread_over_region(first.sde, STARTS * min(first.dimension, 4))
+    states = torch.cat([first.pool[:STARTS], even[:, : first.dimension]])
     found = []
     for _ in range(ITERATIONS):
         drift, slopes = _mean(first, systems, states)
@@ -88,7 +90,7 @@ def _roots(systems: Sequence[System]) -> Tensor:
         step = torch.linalg.solve_ex(slopes + ridge, drift).result.nan_to_num(0, 0, 0)
         length = step.norm(dim=1, keepdim=True)
         moved = (states - step / length.clamp(min=1)).clamp(low, high)
-        resting = (moved - states).norm(dim=1) < 1e-12
+        resting = (moved - states).norm(dim=1) < RESTING
         vanishing = drift.norm(dim=1) < 1e-9 * first.rate
         found.append(moved[resting & vanishing])
         states, last = moved[~resting], moved[~resting & vanishing]

@@ -68,8 +68,11 @@ class Physical(Verifiable):
 
         With one state as `reference` it is the height above that state, such as a barrier's.
         """
-        states, origin = self._states(x)[0], None
-        if reference is not None and len(origin := self._states(reference)[0]) != 1:
+        states, origin = (
+            self._states(x)[0],
+            None if reference is None else self._states(reference)[0],
+        )
+        if origin is not None and len(origin) != 1:
             raise InputError(f"reference is one state, not {len(origin)}")
         systems = self._settled("the potential", frozenset(), inputs, effort)
         return pooled([stationary.potential(each, states, origin) for each in systems]).answer(x)

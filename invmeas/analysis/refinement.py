@@ -174,7 +174,7 @@ def _covering(system: System, question: Question, count: int) -> Tensor:
         low, high = states.amin(0) - margin, states.amax(0) + margin
         box = torch.stack([box[0].minimum(low), box[1].maximum(high)]).clamp(*space.walls())
     for _ in range(GROWTHS + 1):
-        axes = [torch.linspace(*ends, count, dtype=box.dtype) for ends in box.T.tolist()]
+        axes = [torch.linspace(a, b, count, dtype=box.dtype) for a, b in box.T.tolist()]
         probes = space.inside(torch.cartesian_prod(*axes).view(-1, len(axes)).to(box))
         if all(region(probes).any() for region in question.sets):
             return box

@@ -15,6 +15,7 @@ from invmeas.analysis.system import System, rotation
 POWERS = 20  # of the resolvent in a Krylov space, and two more for each eigenvalue that is wanted
 CONVERGED = 1e-2  # the residual of a mode that counts, over its eigenvalue of the resolvent
 ROUNDING = 1e-7  # of the shift: a slower rate has lost too many digits in the resolvent
+SLOWEST = 1e-25  # of the system's rate: what rounding leaves in the squared jumps of a mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,8 @@ class Modes:
 
     def functions(self, chosen: Tensor) -> Tensor:
         """The values (modes, N) of the `chosen` modes."""
-        return self.vectors[:, chosen].T @ self.basis.to(self.vectors)
+        vectors = self.vectors[:, chosen].T
+        return torch.complex(vectors.real @ self.basis, vectors.imag @ self.basis)
 
 
 def weights_of(chain: Chain) -> Tensor:
@@ -129,6 +131,7 @@ def eigenvalues(system: System, count: int) -> Estimate:
 
     estimate = settle(system, Question("an eigenvalue", read, size, align=align))
     estimate.value[:, 0].clamp_(max=0)
+    estimate.numerical[:, 0].clamp_(min=SLOWEST * system.rate)
     return estimate
 
 

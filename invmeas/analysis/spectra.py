@@ -43,7 +43,7 @@ def spectrum(system: System, frequencies: Tensor) -> Estimate:
         return _over_modes(chain, lambda rates: -4 * rates / (rates**2 + angular**2)).log()
 
     return _best(
-        system, Question("the spectrum", read, adjoint=False), lambda: _welch(system, angular)
+        system, Question("the spectrum", read, adjoint=False), lambda: by_welch(system, angular)
     )
 
 
@@ -62,7 +62,7 @@ def _lagged(system: System, lags: Tensor) -> Estimate:
     return swarm.mean(samples, lambda means: means[1:] / means[0])
 
 
-def _welch(system: System, angular: Tensor) -> Estimate:
+def by_welch(system: System, angular: Tensor) -> Estimate:
     """Long segments resolve peaks and short ones average more, so each frequency takes the length
     with the least error. A length's bias shows in how the estimate changes when it is halved."""
     natural = system.step / 2
@@ -91,9 +91,10 @@ def _welch(system: System, angular: Tensor) -> Estimate:
         estimate = swarm.mean(whole, lambda means, excess=excess: (means - excess).log())
         change = swarm.bias((halves - whole) / centre)
         room = (1 - change / UNRESOLVED).clamp(min=0).where(halves[0].mean(0) < centre, 1)
-        bias = bias.maximum(change / 2 / room)
+        bias = bias.maximum(change.log1p() / 2 / room)
         estimate = replace(estimate, numerical=estimate.numerical.hypot(bias))
         best = estimate if best is None else best.or_better(estimate)
+        bias = bias + change.log1p()
     assert best is not None
     return best
 
@@ -117,8 +118,8 @@ def _over_modes(chain: Chain, function: Callable[[Tensor], Tensor]) -> Tensor:
         modes = Modes.of(chain, signal[:, None], POWERS)
         start = (modes.basis @ (weights_of(chain) * signal)).to(modes.vectors)
         end = (modes.basis @ (chain.mass * (signal - chain.mass @ signal))).to(modes.vectors)
-        weights = (end @ modes.vectors) * torch.linalg.solve(modes.vectors, start)
-        columns.append((function(modes.rates) @ weights).real)
+        weights = (end[:, None] * modes.vectors).sum(0) * torch.linalg.solve(modes.vectors, start)
+        columns.append((function(modes.rates) * weights).sum(1).real)
     return _by_coordinate(chain.system, torch.stack(columns, -1))
 
 

@@ -9,12 +9,13 @@ from invmeas.analysis.answer import Estimate
 from invmeas.analysis.chain import Chain
 from invmeas.analysis.interpolation import cubic
 from invmeas.analysis.refinement import Question, settle
-from invmeas.analysis.swarm import Swarm
+from invmeas.analysis.swarm import EXAGGERATION, Swarm
 from invmeas.analysis.system import NUDGE, System
 from invmeas.dynamics.base import central_differences
 from invmeas.errors import InputError
 
 SMALLEST = 1e-200  # a mass below which the solver's own leak could matter
+REMOTE = 30.0  # a potential so far above the lowest that is asked for calls for no finer mesh
 SINGULAR = 1e-10  # the ratio of D's eigenvalues below which it has no inverse
 NEGLIGIBLE = 0.3  # of the system's rate: an entropy production below it is judged against it
 STEPS = 600  # of a simulation
@@ -28,14 +29,39 @@ def potential(system: System, x: Tensor, reference: Tensor | None) -> Estimate:
 
     def read(chain: Chain) -> Tensor:
         volume = chain.mesh.volumes[0] * system.sde.space.scale.prod()
-        heights = -(chain.mass.clamp(min=SMALLEST) / volume).log()
-        values = cubic(chain, heights, states, chain.mass > SMALLEST)
+        logs, usable = _log_masses(chain)
+        values = cubic(chain, volume.log() - logs, states, usable)
         return values if reference is None else values[:-1] - values[-1]
 
     def size(values: Tensor) -> Tensor:
-        return 1 + (values - values.min().nan_to_num()).abs() if len(values) else values
+        rise = values - values.min() if len(values) else values
+        return (1 + rise).where(rise < REMOTE, torch.inf)
 
     return settle(system, Question("the potential", read, size, states))
+
+
+def _log_masses(chain: Chain) -> tuple[Tensor, Tensor]:
+    """With the cells where they are known. On a line, detailed balance gives all, however small."""
+    if chain.system.dimension > 1 or chain.system.sde.space.angles:
+        return chain.mass.clamp(min=SMALLEST).log(), chain.mass > SMALLEST
+    forth, back = chain.rates.clamp(min=SMALLEST).log()
+    logs = torch.nn.functional.pad((forth - back).cumsum(0), (1, 0))
+    return logs - logs[chain.kept].logsumexp(0), chain.kept
+
+
+def coefficients(system: System, x: Tensor) -> Estimate:
+    """The drift and the diagonal of D at the user's states, (2, n, d)."""
+    states, scale = system.sde.space.standardise(x), system.sde.space.scale
+
+    def read(system: System) -> Tensor:
+        levels = system.diffusion(states).diagonal(dim1=-2, dim2=-1) * scale**2
+        return torch.stack([system.drift(states) * scale, levels.expand_as(states)])
+
+    value = read(system)
+    if system.root is None or not system.uncertain:
+        return Estimate(value, 0 * value, system.no_error(value))
+    changes = torch.stack([read(each) - value for each in system.nudged(len(system.root))])
+    return Estimate(value, 0 * value, changes.norm(dim=0) / NUDGE)
 
 
 def current(system: System, x: Tensor) -> Estimate:
@@ -105,8 +131,14 @@ def _along_paths(system: System) -> Estimate:
     """The mean of F o dX, by trapezoids over one, two and three steps, extrapolated to none."""
     swarm = Swarm(system, paths=384, step=system.step / 4)
     paths = swarm.settled(swarm.length(STEPS))
-    forces = torch.cat([_force(system, part) for part in paths.flatten(0, -2).split(2**14)])
-    forces = forces.view_as(paths)
+    forces = torch.stack([_force(system, now.flatten(0, 1)) for now in paths]).view_as(paths)
+    alone = paths.new_zeros(())
+    if system.uncertain:  # each twin feels the force of its own law
+        errors = swarm.errors(paths[:, 1].transpose(0, 1)).transpose(0, 1)
+        matrices = system.diffusion(system.pool).reshape(-1, system.dimension, system.dimension)
+        pushes = errors @ matrices.mean(0).inverse()
+        forces[:, 1] = (forces[:, 1] + pushes) / swarm.loudness**2
+        alone = (errors * pushes).sum(-1).mean() / EXAGGERATION**2  # as in `_of_error_alone`
 
     def power(stride: int) -> Tensor:
         work = (forces[stride:] + forces[:-stride]) * (paths[stride:] - paths[:-stride])
@@ -115,4 +147,4 @@ def _along_paths(system: System) -> Estimate:
     one, two, three = map(power, (1, 2, 3))
     estimate = swarm.mean(3 * one - 3 * two + three)
     numerical = estimate.numerical.hypot(swarm.bias(one - 2 * two + three) / 3)
-    return Estimate(estimate.value.clamp(min=0), numerical, estimate.statistical)
+    return Estimate(estimate.value.clamp(min=0), numerical, estimate.statistical.hypot(alone))

@@ -26,7 +26,7 @@ class Swarm:
 
     The first copy follows the system. If that is uncertain, a second holds a twin of each path,
     which feels the same noise under a law that errs as the fit may. The error in the drift is
-    linear in the parameters, and that in the noise is a factor along each axis.
+    linear in the parameters, and that in the noise is a `loudness` along each axis.
     """
 
     def __init__(self, system: System, paths: int, step: float, noise: bool = True) -> None:
@@ -35,7 +35,7 @@ class Swarm:
         self.copies, self.generator = 1 + system.uncertain, torch.Generator().manual_seed(0)
         self.noise = noise and bool(system.diffusion(system.pool).any())
         self._fields: list[Field] = []
-        levels = []
+        self._drift, levels = system.sde.bind(), []
         for each in system.nudged(GROUPS) if system.uncertain else ():
             self._fields.append(each.detached().sde.bind())
             levels.append(each.sde.variance_within(each.points(each.pool), 1))
@@ -45,7 +45,8 @@ class Swarm:
             self._shares = torch.tensor([1 / self._turns.count(turn) for turn in self._turns])
             level = system.sde.variance_within(system.points(system.pool), 1)
             changes = (torch.stack(levels)[self._turns] / level).log().nan_to_num(0, 0, 0)
-            self._loudness = (1 + self._gain * changes).clamp(0, LOUDEST).sqrt()
+            loudness = (1 + self._gain * changes).clamp(1 / LOUDEST, LOUDEST).sqrt()
+            self.loudness = loudness.repeat_interleave(self.paths // GROUPS, 0)
 
     def length(self, steps: float, multiple: int = 1) -> int:
         """So many steps at an effort of one. Effort goes to paths and to steps in equal parts."""
@@ -71,7 +72,8 @@ class Swarm:
         for _ in range(steps):
             [states] = integrator.march(states, self.step, 1, inputs)
             if self._fields:
-                self._err(states[len(states) // 2 :], integrator.drift)
+                twins = states[len(states) // 2 :]
+                twins.add_(self.errors(twins), alpha=self.step)
             yield states.view(shape)
         if not states.isfinite().all():
             raise InputError("the model's paths run off to infinity, so it has no long run")
@@ -103,16 +105,15 @@ class Swarm:
         """The size of the mean of `samples`, as far as it stands out from their noise."""
         return (samples[0].mean(0).square() - samples[0].var(0) / self.paths).clamp(min=0).sqrt()
 
+    def errors(self, twins: Tensor) -> Tensor:
+        """How far the twins' drift is from the system's, at their states (paths, ..., d)."""
+        points = self.system.points(twins.flatten(0, -2))
+        groups = zip(self._turns, points.chunk(GROUPS), strict=True)
+        moved = torch.cat([self._fields[turn](group) for turn, group in groups])
+        return (moved - self._drift(points)).mul_(self._gain).view(twins.shape)
+
     def _kicks(self, shape: torch.Size, like: Tensor, generator: torch.Generator) -> Tensor:
         kicks = normal_like(like[: self.paths], generator)[None]
         if self._fields:
-            louder = kicks.view(GROUPS, -1, shape[-1]) * self._loudness[:, None]
-            kicks = torch.cat([kicks, louder.view_as(kicks)])
+            kicks = torch.cat([kicks, kicks * self.loudness])
         return kicks[:, :, None].expand(-1, -1, math.prod(shape[2:-1]), -1).flatten(0, 2)
-
-    def _err(self, twins: Tensor, drift: Field) -> None:
-        """Move the twins by a step of their drift's error."""
-        points = self.system.points(twins)
-        groups = zip(self._turns, points.chunk(GROUPS), strict=True)
-        errors = torch.cat([self._fields[turn](group) for turn, group in groups]) - drift(points)
-        twins.add_(errors, alpha=self.step * self._gain)

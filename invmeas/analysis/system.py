@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
-from invmeas.dynamics import SDE, flatten, with_inputs
+from invmeas.dynamics import SDE, Drive, flatten, with_inputs
 from invmeas.errors import InputError
 from invmeas.model.member import PROBES, Member
 
@@ -140,32 +140,42 @@ class System:
             yield moved
 
 
+def spread_over_region(sde: SDE, count: int) -> Tensor:
+    """Standardised points that fill the region evenly, with the inputs at their usual values."""
+    low, high = as_tensor(sde.layout.box, sde.rate.device).T.clamp(*sde.space.walls())
+    even = torch.quasirandom.SobolEngine(len(low), scramble=True, seed=0).draw(count).to(low)
+    return torch.nn.functional.pad(low + (high - low) * even, (0, len(sde.layout.drivers)))
+
+
 def rotation(rows: int, columns: int) -> Tensor:
     """Random orthonormal columns, the same on every call."""
     generator = torch.Generator().manual_seed(0)
     return torch.linalg.qr(torch.randn(rows, columns, generator=generator, dtype=torch.float64)).Q
 
 
-def held_drivers(sde: SDE, inputs: Any) -> Tensor:
-    """The standardised drivers (k,), from a value for each input and a time for the season."""
-    layout, space = sde.layout, sde.space
+def held_values(sde: SDE, inputs: Any) -> Tensor:
+    """The user's value of each input and time of the season, by name or in that order."""
     names = driver_names(sde)
     if not names and inputs is not None:
         raise InputError("inputs were given, but the model has none")
-    example = ", ".join(f'"{name}": ...' for name in names)
     if isinstance(inputs, Mapping):
         inputs = [inputs[name] for name in names] if set(inputs) == set(names) else None
-    values = as_tensor([] if inputs is None else inputs, space.centres.device).detach().flatten()
+    values = as_tensor([] if inputs is None else inputs, sde.rate.device).detach().flatten()
     if len(values) != len(names) or not values.isfinite().all():
+        example = ", ".join(f'"{name}": ...' for name in names)
         raise InputError(
             f"the answer depends on what drives the model, which must be held still: give "
-            f"inputs={{{example}}}" + (', where "season" is a time' if layout.season else "")
+            f"inputs={{{example}}}" + (', where "season" is a time' if sde.layout.season else "")
         )
-    named = space.standardise(torch.cat([space.centre, values[: len(layout.inputs)]]))
-    phases = math.tau * values[len(layout.inputs) :] / (layout.season or 1)
-    phases = phases.outer(torch.arange(1, layout.harmonics + 1).to(values)).flatten()
-    waves = torch.stack([phases.cos(), phases.sin()], -1).flatten()
-    return torch.cat([named[layout.dimension :], waves])
+    return values
+
+
+def held_drivers(sde: SDE, inputs: Any) -> Tensor:
+    """The standardised drivers (k,) for those values."""
+    values, count = held_values(sde, inputs), len(sde.layout.inputs)
+    time = values[count:] if sde.layout.season else values.new_zeros(1)
+    drive = Drive.of(sde.space, values[None, :count], time, torch.zeros_like(time).long())
+    return drive.at(slice(None))[0] if drive else values
 
 
 def driver_names(sde: SDE) -> list[str]:

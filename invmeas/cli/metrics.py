@@ -52,6 +52,7 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
         "data_period": dominant_period(data.series) if model.period and data.embedding else None,
         "diffusion": float(model.diffusion.diagonal().mean()) if model.clocked else None,
         "sensor_noise": float(model.sensor_noise.mean()),
+        **findings.physics.metrics(),
         **_errors_against_truth(findings),
         **_holdout(findings),
     }

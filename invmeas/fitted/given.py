@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from invmeas.analysis.chain import COARSEST, Chain
-from invmeas.analysis.system import System
+from invmeas.analysis.system import System, spread_over_region
 from invmeas.arrays import as_tensor
 from invmeas.dynamics import SDE, Equations, Layout, Sensor, StateSpace, by_columns
 from invmeas.dynamics.integrate import held
@@ -108,13 +108,6 @@ def surveyed(sde: SDE) -> tuple[Tensor, Provenance]:
         notes = ("Its paths leave the region, so it has no long-run distribution there.",)
         return system.points(states), replace(about, stationary=False, notes=notes)
     return system.points(sde.space.difference(ends.where(near[:, None], states), 0 * low)), about
-
-
-def spread_over_region(sde: SDE, count: int) -> Tensor:
-    """Standardised points that fill the region evenly, with the inputs at their usual values."""
-    low, high = as_tensor(sde.layout.box, sde.rate.device).T.clamp(*sde.space.walls())
-    even = torch.quasirandom.SobolEngine(len(low), scramble=True, seed=0).draw(count).to(low)
-    return torch.nn.functional.pad(low + (high - low) * even, (0, len(sde.layout.drivers)))
 
 
 def _stationary_states(system: System, generator: torch.Generator) -> Tensor | None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from invmeas.analysis.system import spread_over_region
 from invmeas.dynamics import SDE
 from invmeas.fitted.base import Fitted
-from invmeas.fitted.given import given_sde, spread_over_region, surveyed
+from invmeas.fitted.given import given_sde, surveyed
 from invmeas.model.doubts import explained
 from invmeas.model.member import PROBES, Member
 from invmeas.model.provenance import Provenance

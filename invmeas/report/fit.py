@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from matplotlib.figure import Figure
 from invmeas.analysis.physical import Physical
 from invmeas.data import Observations
 from invmeas.data.examples import Source
-from invmeas.errors import InputError
 from invmeas.model import DOUBTS
 from invmeas.model.skill import Skill
 from invmeas.report import page
 from invmeas.report.canvas import Picture, render
+from invmeas.report.landscape import HEADING, physics_figure, physics_parts
+from invmeas.report.notebook import equation_lines
+from invmeas.report.physics import Physics
 from invmeas.report.portraits import pairs, portrait, readings_portrait, spread_map
 from invmeas.report.simulation import Simulation
 from invmeas.report.traces import long_paths, skill_chart, smoothed_states, traces
@@ -27,6 +30,7 @@ HEADINGS = {
     "traces": "In time",
     "paths": "Long paths",
     "checks": "The verdict: the data in blue, and the model in orange with its sampling noise",
+    "physics": HEADING,
     "states": "The state behind the data, with its 90% band",
     "spread": "Uncertainty of the field",
     "skill": "Forecasts of the held-out end",
@@ -42,6 +46,10 @@ class Findings:
     observations: Observations
     stages: Sequence[Mapping[str, Any]]
     skill: Skill | None = None
+
+    @cached_property
+    def physics(self) -> Physics:
+        return Physics(self.model)
 
     @property
     def time_unit(self) -> str | None:
@@ -60,11 +68,7 @@ class Findings:
         return lines
 
     def equations(self) -> list[str]:
-        """The model's formulas, or no lines if it has none."""
-        try:
-            return self.model.equations().splitlines()
-        except InputError:
-            return []
+        return equation_lines(self.model)
 
 
 def fit_pictures(findings: Findings) -> dict[str, Picture]:
@@ -76,6 +80,7 @@ def fit_pictures(findings: Findings) -> dict[str, Picture]:
         "traces": traces(simulation, unit),
         "paths": long_paths(simulation, unit),
         "checks": model.verdict and verdict_figure(model.verdict),
+        "physics": physics_figure(findings.physics, unit),
         "skill": findings.skill and skill_chart(findings.skill),
     }
     if simulation.timed and not simulation.member.sde.whole:
@@ -109,17 +114,39 @@ def _densities(
 
 
 def fit_page(findings: Findings, pictures: Mapping[str, Picture]) -> str:
-    (headline, *lines), verdict = findings.summary(), findings.model.verdict
-    parts = [page.element("p", headline, verdict.outcome if verdict else "failed")]
+    parts = _parts(findings.physics, findings.summary(), pictures, findings.time_unit)
+    return page.document(findings.source.title, [*parts, _stages(findings.stages)])
+
+
+def model_page(model: Physical) -> str:
+    """The part of a fit's report that needs no data."""
+    physics, unit = Physics(model), "days" if model.members[0].provenance.dated else None
+    figures = {
+        "checks": model.verdict and verdict_figure(model.verdict),
+        "physics": physics_figure(physics, unit),
+    }
+    pictures = {name: render(figure) for name, figure in figures.items() if figure}
+    parts = _parts(physics, model.summary().splitlines(), pictures, unit)
+    return page.document(f"A model of {', '.join(model.names)}", parts)
+
+
+def _parts(
+    physics: Physics, summary: Sequence[str], pictures: Mapping[str, Picture], unit: str | None
+) -> list[str]:
+    model, (headline, *lines) = physics.model, summary
+    unjudged = "failed" if model.members[0].provenance.samples else "doubt"
+    parts = [page.element("p", headline, model.verdict.outcome if model.verdict else unjudged)]
     parts += [page.element("p", line, "doubt") for line in lines if line in DOUBTS.values()]
     parts.append(page.bullets(line for line in lines if line not in DOUBTS.values()))
-    if equations := findings.equations():
+    if equations := equation_lines(model):
         parts += [page.element("h2", "Equations"), page.element("pre", "\n".join(equations))]
     for name, picture in pictures.items():
         parts += [page.element("h2", HEADINGS[name]), page.image(picture, HEADINGS[name])]
-        if name == "checks" and verdict:
-            parts.append(verdict_table(verdict))
-    return page.document(findings.source.title, [*parts, _stages(findings.stages)])
+        if name == "checks" and model.verdict:
+            parts.append(verdict_table(model.verdict))
+        if name == "physics":
+            parts += physics_parts(physics, unit)
+    return parts
 
 
 def _stages(stages: Sequence[Mapping[str, Any]]) -> str:

@@ -1,0 +1,54 @@
+"""A forecast as users hold it."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from invmeas.arrays import as_tensor, in_kind
+from invmeas.data import Series
+from invmeas.model import Forecast as Simulated
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FEWEST_ROWS = 30  # of the history that is shown, which otherwise spans three times the longest lead
+MOST_ROWS = 2000
+DAY = np.timedelta64(1, "D").astype("timedelta64[us]")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast(Simulated):
+    """Simulated observations `paths` (leads, paths, columns), sensor noise included.
+
+    `recent` is the end of the history, whose last row is at time zero.
+    """
+
+    recent: Series
+
+    @staticmethod
+    def after(history: Series, forecast: Simulated) -> "Forecast":
+        before = np.asarray(history.times) - np.asarray(history.times)[-1]
+        rows = min(max(FEWEST_ROWS, int((before >= -3 * forecast.leads.max()).sum())), MOST_ROWS)
+        return Forecast(**vars(forecast), recent=Series(history.values[-rows:], before[-rows:]))
+
+    def plot(self) -> "Figure":
+        """The recent history, and the forecast's mean with its 50% and 90% bands."""
+        from invmeas.report.display import displayable  # matplotlib is slow to import
+        from invmeas.report.traces import fan_chart
+
+        order, before = self.leads.argsort(), np.asarray(self.recent.times) - self.leads.min()
+        stamps, paths = self.times[order], in_kind(as_tensor(self.paths), None)[order]
+        past = stamps[0] + (before * DAY if stamps.dtype.kind == "M" else before)
+        return displayable(fan_chart(replace(self, paths=paths), stamps, self.recent.values, past))
+
+    def __repr__(self) -> str:
+        return (
+            f"A forecast of {', '.join(self.columns)} at {len(self.leads)} leads up to "
+            f"{self.leads.max():g}, from {self.paths.shape[1]:,} paths."
+        )
+
+    def _repr_png_(self) -> bytes:
+        from invmeas.report.display import png
+
+        return png(self.plot())
