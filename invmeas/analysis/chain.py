@@ -48,7 +48,8 @@ class Chain:
     ) -> "Chain":
         """A fitted law can have wells far from the data, which are artefacts of its form and would
         trap the mass. Cells that lead neither back to the data nor to the `sets` are left out."""
-        grid = _grid(tuple(map(tuple, box.T.tolist())), tuple(shape), box.device)
+        bounds, angles = tuple(map(tuple, box.T.tolist())), tuple(system.sde.space.angles)
+        grid = _grid(bounds, tuple(shape), angles, box.device)
         mesh: Any
         mesh, widening = representable(grid, system.diffusion(grid.centres))
         chain = Chain(system, mesh, widening, torch.ones_like(grid.volumes, dtype=torch.bool))
@@ -194,6 +195,6 @@ class _Solve(torch.autograd.Function):
 
 
 @lru_cache(maxsize=16)
-def _grid(bounds: tuple[tuple[float, ...], ...], shape: tuple[int, ...], device: Any) -> Grid:
+def _grid(bounds: Any, shape: tuple[int, ...], periodic: tuple[int, ...], device: Any) -> Grid:
     """Kept, because a grid's order of elimination costs several solves."""
-    return Grid(torch.tensor(bounds, dtype=torch.float64, device=device), shape)
+    return Grid(torch.tensor(bounds, dtype=torch.float64, device=device), shape, periodic=periodic)

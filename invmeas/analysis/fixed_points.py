@@ -89,8 +89,8 @@ def _roots(systems: Sequence[System]) -> Tensor:
         ridge = 1e-14 * first.rate * torch.eye(first.dimension).to(states)
         step = torch.linalg.solve_ex(slopes + ridge, drift).result.nan_to_num(0, 0, 0)
         length = step.norm(dim=1, keepdim=True)
-        moved = (states - step / length.clamp(min=1)).clamp(low, high)
-        resting = (moved - states).norm(dim=1) < RESTING
+        moved = first.wrapped(states - step / length.clamp(min=1)).clamp(low, high)
+        resting = space.difference(moved, states).norm(dim=1) < RESTING
         vanishing = drift.norm(dim=1) < 1e-9 * first.rate
         found.append(moved[resting & vanishing])
         states, last = moved[~resting], moved[~resting & vanishing]
@@ -111,7 +111,7 @@ def _mean(frame: System, systems: Iterable[System], states: Tensor) -> tuple[Ten
         there, ratio = own.standardise(space.restore(states)), own.scale / space.scale
         drifts.append(system.drift(there) * ratio)
         slopes.append(system.jacobian(there) * ratio[:, None] / ratio)
-    return torch.stack(drifts).mean(0), torch.stack(slopes).mean(0)
+    return torch.stack(drifts).mean(0), torch.stack(slopes).mean(0).nan_to_num(0, 0, 0)
 
 
 def _errors(

@@ -12,13 +12,15 @@ def stencil(chain: Chain, states: Tensor, width: int) -> tuple[Tensor, Tensor]:
     places = (states - mesh.bounds[:, 0]) / mesh.widths - 0.5
     cells, weights = nodes.new_zeros(len(states), 1), states.new_ones(len(states), 1)
     apart = (nodes[:, None] - nodes).to(states)
-    for place, count in zip(places.T, mesh.shape, strict=True):
-        first = (place.floor().long() - width // 2 + 1).clamp(0, count - width)
-        if width == 2:  # beside a wall, a straight line could leave the range of the values
-            place = place.clamp(0, count - 1)
+    for axis, (place, count) in enumerate(zip(places.T, mesh.shape, strict=True)):
+        first = place.floor().long() - width // 2 + 1
+        if axis not in mesh.periodic:
+            first = first.clamp(0, count - width)
+            # Beside a wall, a straight line could leave the range of the values.
+            place = place.clamp(0, count - 1) if width == 2 else place
         factors = ((place - first)[:, None, None] - nodes) / apart
         along = factors.where(apart != 0, 1).prod(2)
-        cells = (cells[:, :, None] * count + (first[:, None] + nodes)[:, None]).flatten(1)
+        cells = (cells[:, :, None] * count + ((first[:, None] + nodes) % count)[:, None]).flatten(1)
         weights = (weights[:, :, None] * along[:, None]).flatten(1)
     return cells, weights
 

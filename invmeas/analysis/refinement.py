@@ -170,7 +170,7 @@ def _covering(system: System, question: Question, count: int) -> Tensor:
     """The box around the data, grown to hold the question's states and a part of each set."""
     box, states, space = system.box, question.states, system.sde.space
     if states is not None and len(states):
-        margin = (box[1] - box[0]) / 50
+        margin = (box[1] - box[0]) / 50 * ~system.periodic
         low, high = states.amin(0) - margin, states.amax(0) + margin
         box = torch.stack([box[0].minimum(low), box[1].maximum(high)]).clamp(*space.walls())
     for _ in range(GROWTHS + 1):
@@ -190,7 +190,7 @@ def _covering(system: System, question: Question, count: int) -> Tensor:
 def _grown(system: System, box: Tensor, widths: Tensor, cells: int) -> Tensor:
     """With up to so many `cells` more on each side, as far as bounds and a finite law allow."""
     room = ((system.sde.space.walls() - box).abs() / widths).floor().clamp(max=cells)
-    grown = box + room * widths * box.new_tensor([[-1], [1]])
+    grown = box + room * widths * ~system.periodic * box.new_tensor([[-1], [1]])
     for side in range(2):
         for axis in range(system.dimension):
             probes = system.pool[:32].clone()

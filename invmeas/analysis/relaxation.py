@@ -11,6 +11,7 @@ from invmeas.analysis.answer import Estimate
 from invmeas.analysis.chain import Chain
 from invmeas.analysis.refinement import Question, settle
 from invmeas.analysis.system import System, rotation
+from invmeas.errors import SolveError
 
 POWERS = 20  # of the resolvent in a Krylov space, and two more for each eigenvalue that is wanted
 CONVERGED = 1e-2  # the residual of a mode that counts, over its eigenvalue of the resolvent
@@ -53,6 +54,8 @@ class Modes:
                 projection[: column + 1, column] += overlaps
             projection[column + 1, column] = length = (weights @ vector.square()).sqrt()
             basis[column + 1] = vector / length.clamp(min=1e-150)
+        if not projection.isfinite().all():
+            raise SolveError("The generator's modes overflowed.")
         inside, beyond = projection[1:, width:].cpu().split([size, width])
         levels, vectors = torch.linalg.eig(inside)
         residuals = (beyond.to(vectors) @ vectors).norm(dim=0) / levels.abs()

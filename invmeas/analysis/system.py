@@ -68,8 +68,19 @@ class System:
 
     @cached_property
     def box(self) -> Tensor:
-        """The corners (2, d) of the box around the data."""
-        return as_tensor(self.sde.layout.box, self.pool.device).T.clamp(*self.sde.space.walls())
+        """The corners (2, d) of the box around the data, which spans one turn of each angle."""
+        box = as_tensor(self.sde.layout.box, self.pool.device).T.clamp(*self.sde.space.walls())
+        return box.where(~self.periodic, box.new_tensor([[-math.pi], [math.pi]]))
+
+    @cached_property
+    def periodic(self) -> Tensor:
+        """Whether each axis is an angle."""
+        flags = [axis in self.sde.space.angles for axis in range(self.dimension)]
+        return torch.tensor(flags, device=self.pool.device)
+
+    def wrapped(self, states: Tensor) -> Tensor:
+        """With each angle within the box's turn."""
+        return self.sde.space.difference(states, torch.zeros_like(states))
 
     @cached_property
     @torch.no_grad()
@@ -109,11 +120,11 @@ class System:
                 f"the model holds from {_shown(low)} to {_shown(high)}, and says nothing of the "
                 f"state {_shown(states[~known.all(1)][0].tolist())}"
             )
-        return standard
+        return self.wrapped(standard)
 
     def region(self, test: Callable[[Tensor], Tensor]) -> Region:
         """A set of the user's states, as one of standardised states."""
-        return lambda states: test(self.sde.space.restore(states))
+        return lambda states: test(self.sde.space.restore(self.wrapped(states)))
 
     def no_error(self, like: Tensor) -> Tensor:
         """The parameters' error where the system is not `uncertain`: zero, or unknown."""
@@ -183,7 +194,7 @@ def driver_names(sde: SDE) -> list[str]:
 
 
 def _root(member: Member) -> Tensor | None:
-    if member.covariance is None:
+    if member.covariance is None or not member.covariance.isfinite().all():
         return None
     covariance = member.covariance.to(member.pool)
     errors = covariance.diagonal().clamp(min=0).sqrt()

@@ -98,7 +98,7 @@ def surveyed(sde: SDE) -> tuple[Tensor, Provenance]:
     free, step, (low, high) = sde.integrator(generator), sde.time_step(spread), system.box
     states = _stationary_states(system, generator)
     if states is None:
-        walled = replace(free, walls=lambda states: _confined(system, states))
+        walled = replace(free, walls=lambda states: system.wrapped(states).clamp(low, high))
         states = walled.advance(by_columns(system.pool), TRIAL * step, step, inputs)
         longer = sde.time_step(system.points(states))
         states = walled.advance(states, SETTLING * longer, longer, inputs)
@@ -107,7 +107,7 @@ def surveyed(sde: SDE) -> tuple[Tensor, Provenance]:
     if near.double().mean() < 1 - STRAYS:
         notes = ("Its paths leave the region, so it has no long-run distribution there.",)
         return system.points(states), replace(about, stationary=False, notes=notes)
-    return system.points(sde.space.difference(ends.where(near[:, None], states), 0 * low)), about
+    return system.points(system.wrapped(ends.where(near[:, None], states))), about
 
 
 def _stationary_states(system: System, generator: torch.Generator) -> Tensor | None:
@@ -119,10 +119,6 @@ def _stationary_states(system: System, generator: torch.Generator) -> Tensor | N
     cells = torch.searchsorted(chain.mass.cumsum(0), levels).clamp(max=chain.mesh.size - 1)
     jitter = torch.rand(POOL, system.dimension, generator=generator, dtype=torch.float64) - 0.5
     return chain.mesh.centres[cells] + jitter * chain.mesh.widths
-
-
-def _confined(system: System, states: Tensor) -> Tensor:
-    return system.sde.space.difference(states, 0 * states).clamp(*system.box)
 
 
 def _is_box(region: Any, dimension: int) -> bool:

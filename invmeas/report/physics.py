@@ -61,8 +61,8 @@ class Physics:
     @cached_property
     def states(self) -> np.ndarray:
         """Where the model goes, (n, d)."""
-        first = self.model.members[0]
-        return first.sde.space.restore(first.pool[:, : len(self.model.names)]).cpu().numpy()
+        first = self.systems[0]
+        return first.sde.space.restore(first.wrapped(first.pool)).cpu().numpy()
 
     @cached_property
     def line(self) -> np.ndarray:
@@ -89,10 +89,11 @@ class Physics:
 
     @cached_property
     def wells(self) -> list[Well]:
-        """On a line the minima of the potential, and in a plane the stable fixed points."""
-        if self.potential is None:
+        """On a line the minima of the potential, and elsewhere the stable fixed points."""
+        if self.potential is None or self.systems[0].periodic.any():
             states = [point.state for point in self.fixed_points if point.stable]
-            several = len(self.model.names) == 2 and 1 < len(states) <= MOST_WELLS
+            flat = len(self.model.names) == 2 and not self.systems[0].periodic.any()
+            several = flat and 1 < len(states) <= MOST_WELLS
             return [Well(s, None, self._wait(s, states) if several else None) for s in states]
         heights = self.potential.value
         bottoms = [peak.index for peak in peaks_of(-heights, SHALLOWEST)]

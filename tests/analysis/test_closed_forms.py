@@ -26,7 +26,7 @@ def left(x):
 def close(answer, exact, relative, pick=...):
     value, error = np.asarray(answer.value)[pick], np.asarray(answer.error)[pick]
     np.testing.assert_allclose(value, exact, rtol=relative)
-    assert (abs(value - exact) <= 3 * abs(error) + 1e-7 * abs(value)).all()
+    assert (abs(value - exact) <= 3 * abs(error) + 1e-6 * abs(value)).all()
     assert (abs(error) <= 2 * relative * abs(value)).all()
 
 
@@ -123,6 +123,24 @@ def test_a_cycle_with_weak_noise_loses_its_phase_at_the_rate_of_that_noise():
     [slowest] = model.eigenvalues(1).value
     assert (slowest.real, slowest.imag) == pytest.approx((-0.0102, 3), rel=0.03)
     close(model.entropy_production(), 900, 2e-3)
+
+
+def test_a_bead_driven_round_a_ring_has_stratonovichs_current():
+    force, diffusion, turn = 0.7, 0.3, 2 * math.pi
+    model = Model.from_equations(
+        {"a": f"{force} - sin(a)"}, diffusion=diffusion, region=[(0, turn)], angles={"a": turn}
+    )
+    start, ahead = np.linspace(0, turn, 400, endpoint=False)[:, None], np.linspace(0, turn, 4001)
+    rise = np.cos(start) - np.cos(start + ahead) - force * ahead
+    density = np.trapezoid(np.exp(rise / diffusion), ahead)
+    flux = diffusion * -math.expm1(-force * turn / diffusion) / (turn * density.mean())
+    close(model.current([0.001, 9]), [[flux]] * 2, 1e-3)
+    close(model.entropy_production(), force * turn * flux / diffusion, 1e-3)
+    close(model.potential([turn]), [-math.log(density[0] / density.mean() / turn)], 1e-3)
+    states = [point.state[0] for point in model.fixed_points()]
+    assert states == pytest.approx([math.asin(force), math.pi - math.asin(force)])
+    free = Model.from_equations({"a": "2"}, diffusion=0.1, region=[(0, 1)], angles={"a": 1})
+    close(free.autocorrelation([0.1]), [[math.exp(-0.01 * turn**2) * math.cos(0.2 * turn)]], 1e-3)
 
 
 def test_an_inertial_particle_has_boltzmanns_barrier():

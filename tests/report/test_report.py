@@ -48,9 +48,9 @@ class Page(HTMLParser):
 @pytest.mark.parametrize(
     ("dimension", "members", "expected"),
     [
-        (1, 2, ["portrait", "traces", "paths", "checks", "spread"]),
-        (2, 2, ["portrait", "traces", "paths", "checks", "spread"]),
-        (4, 1, ["portrait", "pairs", "traces", "paths", "checks"]),
+        (1, 2, ["portrait", "traces", "paths", "checks", "physics", "spread"]),
+        (2, 2, ["portrait", "traces", "paths", "checks", "physics", "spread"]),
+        (4, 1, ["portrait", "pairs", "traces", "paths", "checks", "physics"]),
     ],
 )
 def test_the_report_is_self_contained_and_names_stay_text(dimension, members, expected):
@@ -85,7 +85,7 @@ def test_a_hidden_state_is_shown_beside_the_signal_and_its_delay(season):
     assert names[1].startswith("x0(t-")
     assert np.cov(simulated.T) == pytest.approx(np.cov(seen.T), abs=0.3)
     pictures = fit_pictures(Findings(model, Source(recording, NAME), data, []))
-    assert list(pictures) == ["portrait", "traces", "paths", "checks", "states"]
+    assert list(pictures) == ["portrait", "traces", "paths", "checks", "physics", "states"]
 
 
 def test_a_spreadsheet_finds_no_formula_but_keeps_negative_numbers(tmp_path):
