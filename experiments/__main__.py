@@ -9,7 +9,7 @@ from experiments.command import parse
 #: Each is a module with `run(lab)`.
 STUDIES = (
     *("van_der_pol", "lorenz63", "lorenz96", "hall_thruster", "temperature"),
-    *("uncertainty_ensemble", "error_bars", "headline", "ablation", "maps"),
+    *("uncertainty_ensemble", "error_bars", "physics", "headline", "ablation", "maps"),
 )
 
 

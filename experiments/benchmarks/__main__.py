@@ -6,7 +6,17 @@ from importlib import import_module
 from experiments.command import parse
 
 #: Each is a module with `main(quick)`.
-BENCHMARKS = ("accuracy", "features", "commands", "steps", "overhead", "solver", "replay", "maps")
+BENCHMARKS = (
+    "accuracy",
+    "features",
+    "commands",
+    "steps",
+    "overhead",
+    "solver",
+    "replay",
+    "maps",
+    "physics",
+)
 
 
 def main() -> None:
