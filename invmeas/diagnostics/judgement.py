@@ -16,10 +16,11 @@ from invmeas.diagnostics.consistency import parts_check, predictability_check
 from invmeas.diagnostics.distribution import distribution_checks
 from invmeas.diagnostics.forecasts import forecast_checks, trajectory_check
 from invmeas.diagnostics.motion import motion_checks
+from invmeas.diagnostics.noiseless import WITHOUT_NOISE, has_faint_noise, without_noise
 from invmeas.diagnostics.pieces import Pieces
 from invmeas.diagnostics.sample import Sample
 from invmeas.diagnostics.signals import Signals
-from invmeas.diagnostics.survey import Survey
+from invmeas.diagnostics.survey import POOL, Survey
 from invmeas.errors import InputError
 from invmeas.model import Check, Member, Verdict
 
@@ -86,12 +87,25 @@ class Judgement:
         checks, remarks = [*self._long_run(member)] if settled else [], []
         if self._fleeting(member) and not all(check.passed for check in checks):
             checks, remarks = [], [FLEETING]
+        elif survey and _fails(checks) and (quiet := self._without_noise(member)):
+            checks, remarks = quiet, [WITHOUT_NOISE]
         checks = checks or [*trajectory_check(member, track, signals, generator)]
         if self.timed:
             checks += forecast_checks(member, track, signals, generator)
         if survey:
             checks.append(survey.check(track, signals, self.timed, generator))
         return explained(Verdict(tuple(checks), tuple(remarks)), member, self.records)
+
+    def _without_noise(self, member: Member) -> list[Check]:
+        """The long-run checks of the field alone, if its noise is faint and none of them fails."""
+        starts = self.track.observed[self.track.observed.isfinite().all(1)]
+        if not (self.timed and len(starts) and has_faint_noise(member)):
+            return []
+        survey = Survey.of(
+            without_noise(member, starts[:: 1 + len(starts) // POOL]), self.memory, self.generator
+        )
+        checks = [*self._long_run(without_noise(member, survey.pool(self.generator)))]
+        return [] if _fails(checks) else checks
 
     def _fleeting(self, member: Member) -> bool:
         """Whether all records are so short that they lie wherever they happened to be started."""
@@ -118,6 +132,10 @@ class Judgement:
 
     def _sample(self, member: Member, pieces: Pieces) -> Sample:
         return Sample.of(pieces, self.signals, pieces.beside_twins(member, self.generator))
+
+
+def _fails(checks: Sequence[Check]) -> bool:
+    return any(check.failed for check in checks)
 
 
 def _excerpt(total: int, most: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from invmeas.data.dataset import Track
 from invmeas.data.weights import time_weights
+from invmeas.diagnostics.noiseless import precision
 from invmeas.dynamics import by_columns, normal_like, with_inputs
 from invmeas.dynamics.integrate import delayed
 from invmeas.model import Member
@@ -120,13 +121,16 @@ class Pieces:
         else:
             starts = _from_pool(member, twins * len(steps), generator)
         inputs = drive.after(self.rows[:, 0].repeat(twins)) if drive else None
-        integrator, path = sde.integrator(generator, torch.float32), [by_columns(starts.float())]
+        starts = starts.to(precision(member))
+        integrator, path = sde.integrator(generator, starts.dtype), [by_columns(starts)]
         for size, elapsed in zip(sizes.contiguous(), sizes.cumsum(0) - sizes, strict=True):
             path += integrator.march(path[-1], size[:, None], 1, delayed(inputs, elapsed))
         each = torch.arange(len(starts), device=starts.device)[:, None]
         states = torch.stack([state.T for state in path])[reached.repeat(twins, 1), :, each]
         return (
-            with_inputs(states, drive.at(self.rows.repeat(twins, 1)).float()) if drive else states
+            with_inputs(states, drive.at(self.rows.repeat(twins, 1)).to(states))
+            if drive
+            else states
         )
 
 

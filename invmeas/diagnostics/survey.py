@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from invmeas.data.dataset import Track
+from invmeas.diagnostics.noiseless import precision
 from invmeas.diagnostics.signals import Signals
 from invmeas.dynamics import by_columns, with_inputs
 from invmeas.dynamics.integrate import held
@@ -21,6 +22,7 @@ LINE_STEPS = 200  # at most, on a line, where there is no slow cycle to wait for
 WINDOWS = 4  # a path is judged by the last of so many
 MARGINS = 0.75, math.log(1.6)  # beyond the data's windows: in level (sd), and in log spread
 FEWEST_ROWS = 8  # in a window of the data
+POOL = 4096  # points that stand for the long-run distribution
 SUSPECTS, PATIENCE = 64, 8  # paths that are followed further, and for how many windows
 
 
@@ -47,11 +49,11 @@ class Survey:
         """The paths once they have forgotten their starts, with zeros for what is not finite."""
         return self.paths[len(self.paths) // WINDOWS :].nan_to_num(0, 0, 0)
 
-    def pool(self, count: int, generator: torch.Generator) -> Tensor:
+    def pool(self, generator: torch.Generator) -> Tensor:
         """Points from the long-run distribution. Basins that never mix keep their weights."""
         steps, paths = self.paths.shape[:2]
-        when = torch.randint(steps // WINDOWS, steps, (count,), generator=generator)
-        which = torch.randperm(count, generator=generator) % paths
+        when = torch.randint(steps // WINDOWS, steps, (POOL,), generator=generator)
+        which = torch.randperm(POOL, generator=generator) % paths
         return self.paths[when, which].nan_to_num(0, 0, 0).double()
 
     def check(
@@ -82,8 +84,8 @@ class Survey:
 
 
 def _run(member: Member, starts: Tensor, steps: int, generator: torch.Generator) -> Tensor:
-    states, drivers = starts.float().tensor_split([member.sde.layout.dimension], 1)
-    integrator = member.sde.integrator(generator, torch.float32)
+    states, drivers = starts.to(precision(member)).tensor_split([member.sde.layout.dimension], 1)
+    integrator = member.sde.integrator(generator, states.dtype)
     path = integrator.march(by_columns(states), steps * member.step, steps, held(drivers))
     paths = torch.stack([state.T for state in path]).mT
     return with_inputs(paths, drivers) if drivers.numel() else paths

@@ -7,10 +7,10 @@ import torch
 from invmeas.data import Observations
 from invmeas.diagnostics.judgement import Judgement
 from invmeas.diagnostics.period import period_of
+from invmeas.diagnostics.survey import POOL as POOL
 from invmeas.fitted import Model
 from invmeas.training.candidate import Candidate
 
-POOL = 4096
 PERIOD_PATHS = 256
 
 
@@ -26,6 +26,6 @@ def verified(model: Model, candidate: Candidate, observations: Observations) -> 
         signals = judgement.signals(model.sde.observe(paths.flatten(0, 1)))
         steps = period_of(signals[:, judgement.signals.own].unflatten(0, paths.shape[:2]))
         about = replace(model.provenance, period=steps and steps * model.step)
-        model = Model(model.sde, survey.pool(POOL, judgement.generator), about, model.covariance)
+        model = Model(model.sde, survey.pool(judgement.generator), about, model.covariance)
     model.provenance = replace(model.provenance, verdict=judgement.verdict(model, survey))
     return model

@@ -6,7 +6,17 @@ import re
 import numpy as np
 import pytest
 import torch
-from planted import FAILED, INCONCLUSIVE, PASSED, SPIRAL, model_of, relaxation, sde_of, spiral
+from planted import (
+    FAILED,
+    INCONCLUSIVE,
+    PASSED,
+    SPIRAL,
+    model_of,
+    normal,
+    relaxation,
+    sde_of,
+    spiral,
+)
 from scipy.linalg import expm
 from scipy.signal import lfilter
 from systems import double_well, record, van_der_pol
@@ -107,6 +117,18 @@ class TestRightModels:
         data = record(van_der_pol(1), [[2, 0]], 0, step=0.02, spacing=0.3, count=500)
         cycle = law(["y", "(1 - x^2)*y - x"], 0.0, data.flat)
         assert cycle.verify(data.states, data.times).passed
+
+    def test_a_faint_noise_that_spoils_the_long_run_is_set_aside(self):
+        """Without friction, noise spreads the paths over all energies. The field keeps one."""
+        times = 0.3 * np.arange(3000)
+        circle = 2**0.5 * np.c_[np.cos(times), np.sin(times)]
+        wheel = law(["-y", "x"], "diagonal", 2 * normal(4096, 2).numpy(), sensor_noise=0.1)
+        wheel.sde.diffusion.set_level(0.005)
+        verdict = wheel.verify(
+            circle + 0.1 * np.random.default_rng(0).normal(size=(3000, 2)), times
+        )
+        assert verdict["modes"].passed
+        assert "noise=False" in str(verdict)
 
     def test_a_hidden_coordinate(self):
         hidden = law(["-x/2 - y", "x - y/2"], 0.5, observed=1, sensor_noise=0.2)
