@@ -16,7 +16,8 @@ defaults:
 diffusion: null # a known number, vector or matrix, or the form to learn: scalar, diagonal, full, state
 sensor_noise: null # its known standard deviation
 known: null # components that are not learned: {1: "x*(28 - z) - y"}
-dimension: null # of the delay embedding
+dimension: null # of the state; beyond the number of columns, its coordinates are hidden
+order: null # 2 takes the columns for positions, and learns the force on them
 lag: null # of the delay embedding, in the data's time
 period: null # a rough period, which picks among aliases
 mesh: null # box or voronoi

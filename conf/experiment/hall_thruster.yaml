@@ -4,3 +4,4 @@ defaults:
   - override /data: thruster
 
 dimension: 2
+lag: auto # lag=null fits a hidden coordinate instead

@@ -78,6 +78,42 @@ finishing:
         {lead: 0.7, delay_lead: 8, delay_spread: 0.4, budget: 100000, debias: true, fallback: true}
       propagation: {lead: 0.7, budget: 100000}
   - {<<: *debiased, name: terms, test_form: true, prune: true, doubt_sensor: false, rounds: 3}
+hidden_scouting:
+  - name: first_states
+    clock: true
+    rounds: 6
+    tolerance: 0
+    hold: [diffusion, sensor]
+    objectives:
+      prior: {}
+      shooting: {budget: 1500}
+  - &hidden
+    name: hidden_states
+    clock: true
+    adapt_prior: true
+    rounds: 8
+    tolerance: 2
+    leeway: 0.02
+    objectives: &filtered
+      prior: {}
+      transitions: {lead: 0.3, budget: 20000}
+hidden_finishing:
+  - {<<: *hidden, name: hidden_law, rounds: 20}
+  - <<: *hidden
+    name: long_leads
+    rounds: 15
+    objectives:
+      prior: {}
+      transitions: {lead: 0.3, budget: 20000, open_loop: 8}
+hidden_final:
+  - {<<: *hidden, name: all_rows, rounds: 4}
+mending:
+  - <<: *hidden
+    name: long_run
+    objectives:
+      <<: *filtered
+      density: {<<: *fine, trust: 1000}
+      attraction: {trust: 6000, pull: 0.1}
 reversible:
   - &gradient
     name: gradient_flow

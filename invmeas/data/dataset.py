@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from invmeas.data.sampling import Sampling, choose, groups_by_spacing
+from invmeas.data.series import filled
 from invmeas.dynamics import Drive, with_inputs
 
 
@@ -32,6 +32,7 @@ class Dataset(Track):
     weights: Tensor  # (n,), each row's share of the long-run distribution
     seed: int
     partial: bool = False  # the observations show only part of the state, which is estimated
+    held_out: Tensor | None = None  # (n,): the rows that the likelihood must not count
     lag: float | None = None  # of the delays, if the states are delay coordinates
     angles: tuple[int, ...] = ()  # the observed columns that are in radians
 
@@ -91,7 +92,7 @@ class Dataset(Track):
         return rows.clamp(max=len(self) - 1)
 
     def subset(self, rows: Tensor) -> "Dataset":
-        """These rows alone, given as rising indices or as a mask."""
+        """These rows alone, given as indices or as a mask."""
         parts = {name: getattr(self, name)[rows] for name in ("observed", "times", "record")}
         weights, drive = self.weights[rows], self.drive and self.drive.subset(rows)
         return replace(
@@ -109,13 +110,6 @@ class Dataset(Track):
             real = [axis for axis in range(signals.shape[1]) if axis not in angles]
             waves = [2**0.5 * wave(signals[:, angles]) for wave in (torch.cos, torch.sin)]
             signals = torch.cat([signals[:, real], *waves], 1)
-        return filled(signals) if self.partial else signals
-
-
-def filled(values: Tensor) -> Tensor:
-    """`values` (n, m) with straight lines across the gaps of each column."""
-    columns, rows = values.cpu().numpy().T.copy(), np.arange(len(values))
-    for column in columns:
-        known = np.isfinite(column)
-        column[~known] = np.interp(rows[~known], rows[known], column[known]) if known.any() else 0
-    return torch.from_numpy(columns.T.copy()).to(values)
+        return (
+            torch.from_numpy(filled(signals.cpu().numpy())).to(signals) if self.partial else signals
+        )

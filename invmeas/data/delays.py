@@ -25,7 +25,7 @@ def choose_embedding(
 ) -> Embedding | None:
     """The embedding asked for, completed from the data. None if the channels are the state."""
     channels = series[0].values.shape[1]
-    _check_request(channels, dimension, lag)
+    check_request(channels, dimension, lag)
     if dimension in (1, channels) or (dimension is None and channels > 1):
         return None
     spacing, even = sampling(record.times for record in series)
@@ -44,11 +44,21 @@ def choose_embedding(
     return _search(rhythm, channels, dimension, lag, notes)
 
 
+def may_be_scalar(series: Sequence[Series]) -> bool:
+    """Whether one signal neither oscillates nor moves smoothly, as a scalar diffusion does not."""
+    rhythm = Rhythm.of(series)
+    return rhythm is None or 1 in _plausible_dimensions(rhythm, _base_lag(rhythm))
+
+
+def _base_lag(rhythm: Rhythm) -> float:
+    return rhythm.period / 4 if rhythm.period else rhythm.lag_of_fall(_LAG_CORRELATION)
+
+
 def _search(
     rhythm: Rhythm, channels: int, dimension: int | None, lag: float | None, notes: list[str]
 ) -> Embedding | None:
     """Choose whichever of the dimension and the lag is not given, and note why."""
-    base_lag = rhythm.period / 4 if rhythm.period else rhythm.lag_of_fall(_LAG_CORRELATION)
+    base_lag = _base_lag(rhythm)
     tried = [lag / rhythm.step] if lag else [base_lag * factor for factor in _LAG_FACTORS]
     lags = list(dict.fromkeys(max(1, round(steps)) for steps in tried))
     counts = [int(dimension)] if dimension else _plausible_dimensions(rhythm, base_lag)
@@ -76,7 +86,8 @@ def _search(
     return Embedding(count, float(lag), channels)
 
 
-def _check_request(channels: int, dimension: int | None, lag: float | None) -> None:
+def check_request(channels: int, dimension: int | None, lag: float | None) -> None:
+    """Refuse a dimension or a lag that so many columns cannot have."""
     if dimension is not None and dimension not in (1, *range(channels, MAX_COORDINATES + 1)):
         raise InputError(
             f"dimension={dimension!r} must be a whole number from {channels}, the number of "

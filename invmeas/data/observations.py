@@ -16,11 +16,11 @@ from invmeas.data.cleaning import (
     override,
     without_outliers,
 )
-from invmeas.data.delays import choose_embedding
+from invmeas.data.delays import check_request, choose_embedding
 from invmeas.data.embedding import Embedding
 from invmeas.data.inputs import as_records
 from invmeas.data.rhythm import correlation_time
-from invmeas.data.series import Array, Series, counted, join, sampling
+from invmeas.data.series import Array, Series, counted, filled, join, sampling
 from invmeas.data.stationarity import report_drift, without_transients
 from invmeas.data.weights import time_weights
 from invmeas.errors import InputError
@@ -48,6 +48,8 @@ class Observations:
     quantum: Array  # (channels,), the digitiser's step or 0; states are dithered within it
     notes: tuple[str, ...]
     series: tuple[Series, ...]  # the cleaned records, before dither and embedding
+    dimension: int | None = None  # of the state, if the user has asked for one
+    missing: Array | None = None  # (n, d): the entries of `states` that only fill a gap
 
     def bootstrap(self, seed: int) -> "Observations":
         """As many rows again, drawn in blocks that outlast the data's memory.
@@ -93,7 +95,10 @@ class Observations:
     def _rows(self, rows: Array) -> "Observations":
         weights = self.weights[rows] / self.weights[rows].sum()
         states, times, record = self.states[rows], self.times[rows], self.record[rows]
-        return replace(self, states=states, times=times, record=record, weights=weights)
+        missing = None if self.missing is None else self.missing[rows]
+        return replace(
+            self, states=states, times=times, record=record, weights=weights, missing=missing
+        )
 
     def _block_length(self, rows: int) -> int:
         """(rows memory^2)^(1/3) balances bias and variance; short records still get 8 blocks."""
@@ -109,6 +114,7 @@ def prepare(
     lag: float | None = None,
     names: Sequence[str] | None = None,
     clean: Clean = True,
+    delays: bool = True,
 ) -> Observations:
     """Turn samples into weighted states: check, clean, and embed them where that is needed.
 
@@ -117,7 +123,8 @@ def prepare(
     Without any, rows of several columns are unordered draws and one column has a step of 1.
 
     One signal is embedded in `dimension` delay coordinates `lag` apart, both chosen from the data
-    unless given. Several columns are embedded only if `dimension` exceeds their number.
+    unless given. Several columns are embedded only if `dimension` exceeds their number. Without
+    `delays` nothing is embedded, and the fit is left to find any hidden coordinates.
 
     `clean=False` takes the values as they are, and `clean={"transient": False}` omits one of the
     steps "outliers", "transient", "dither" and "weights".
@@ -129,9 +136,15 @@ def prepare(
     if ordered and all(record.times is None for record in series):
         series = tuple(Series(r.values, np.arange(len(r), dtype=float)) for r in series)
 
-    complete = sum(int(np.isfinite(record.values).all(axis=1).sum()) for record in series)
+    seen = np.isfinite(join([record.values for record in series]))
+    complete, timed = int(seen.all(axis=1).sum()), all(r.times is not None for r in series)
+    # A few rows with holes cost little to leave out. Where most have them, the filter takes all.
+    holes = (
+        timed and not delays and 2 * complete < seen.any(axis=1).sum() and seen.any(axis=0).all()
+    )
+    complete = int(seen.any(axis=1).sum()) if holes else complete
     _require_enough(complete, "complete samples")
-    if incomplete := sum(map(len, series)) - complete:
+    if incomplete := len(seen) - complete:
         notes.append(f"Left {counted(incomplete, 'row')} with missing values as gaps.")
     if "outliers" in cleaning:
         series = without_outliers(series, channels, notes)
@@ -139,7 +152,8 @@ def prepare(
     if "transient" in cleaning and given.skip is None:
         series = without_transients(series, notes)
     report_drift(series, channels, notes)
-    embedding = choose_embedding(series, dimension, lag, notes)
+    check_request(len(channels), dimension, lag)
+    embedding = choose_embedding(series, dimension, lag, notes) if delays else None
     quantum = digitiser_steps(series) if "dither" in cleaning else np.zeros(len(channels))
     if steps := [
         f"{step:.4g} for {name}" for name, step in zip(channels, quantum, strict=True) if step
@@ -149,7 +163,7 @@ def prepare(
         )
 
     spacing, even = sampling(record.times for record in series)
-    parts = [_complete_states(record, embedding) for record in dithered(series, quantum)]
+    parts = [_complete_states(record, embedding, holes) for record in dithered(series, quantum)]
     _check_states(sum(map(len, parts)), complete, embedding, even)
     if skipped := sum(not len(part) for part in parts):
         reason = "too short for the delay window or untimed" if embedding else "with no full row"
@@ -158,6 +172,8 @@ def prepare(
     parts = [part for part in parts if len(part)]
 
     states = join([part.values for part in parts])
+    missing = np.isnan(states) if holes else None
+    states = filled(states) if holes else states
     stamps = join([np.full(len(p), np.nan) if p.times is None else p.times for p in parts])
     record = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     weights = time_weights(states, stamps, record) if "weights" in cleaning else None
@@ -180,16 +196,19 @@ def prepare(
         quantum=quantum,
         notes=tuple(notes),
         series=series,
+        dimension=dimension,
+        missing=missing,
     )
 
 
-def _complete_states(record: Series, embedding: Embedding | None) -> Series:
-    """A copy of the record's complete rows, in delay coordinates if there are any."""
+def _complete_states(record: Series, embedding: Embedding | None, holes: bool) -> Series:
+    """A copy of the complete rows, or of all but the empty, in delay coordinates if any."""
     if embedding:
         if record.times is None:
             return record[:0]
         record = Series(embedding.apply(record.values, record.times), record.times)
-    return record[np.isfinite(record.values).all(axis=1)]
+    seen = np.isfinite(record.values)
+    return record[seen.any(axis=1) if holes else seen.all(axis=1)]
 
 
 def _check_states(count: int, samples: int, embedding: Embedding | None, even: bool) -> None:

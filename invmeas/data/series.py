@@ -61,6 +61,15 @@ def interpolate(values: Array, times: Array, wanted: Array, reach: float) -> Arr
     return result
 
 
+def filled(values: Array) -> Array:
+    """A copy of `values` (n, c), with straight lines across the gaps of each column."""
+    values, rows = values.copy(), np.arange(len(values))
+    for column in values.T:
+        known = np.isfinite(column)
+        column[~known] = np.interp(rows[~known], rows[known], column[known]) if known.any() else 0
+    return values
+
+
 def thin(rows: Array, count: int = 100_000) -> Array:
     """At most `count` of the rows, in order. They are drawn at random, since a stride can alias."""
     if len(rows) <= count:

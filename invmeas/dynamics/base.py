@@ -45,6 +45,10 @@ class Velocity(nn.Module):
     grain: float = 0.0
     #: The names of the state's coordinates, if it is the velocity that sets them.
     coordinates: tuple[str, ...] | None = None
+    #: How many components it supplies, if it is the velocity that sets that.
+    components: int | None = None
+    #: Whether it has formulas for observed columns.
+    reads: bool = False
     #: Whether `observe` gives the observed columns.
     observing: bool = False
     #: The axes along which `diffusion` gives D.

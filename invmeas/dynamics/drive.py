@@ -1,7 +1,7 @@
 """Inputs between the rows at which they were recorded, and the harmonics of a season."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ class Drive:
     clock: Tensor  # (n,): the same, shifted so that they rise from one record to the next
     cubics: Tensor  # (n, 4, inputs): by falling power of the time since each row
     layout: Layout
+    places: Tensor  # of the rows that it is asked about, among those above
 
     @staticmethod
     def of(space: StateSpace, inputs: Tensor, times: Tensor, record: Tensor) -> "Drive | None":
@@ -32,23 +33,38 @@ class Drive:
         cubics = _cubics(values, times.cpu().numpy(), ~(gaps > 0).cpu().numpy(), layout.held)
         usual = gaps.nanmedian().nan_to_num(1) if len(gaps) else 1.0
         clock = torch.cat([times.new_zeros(1), gaps.where(gaps > 0, usual).cumsum(0)])
-        return Drive(times, clock, torch.from_numpy(cubics).to(times), layout)
+        return Drive(
+            times,
+            clock,
+            torch.from_numpy(cubics).to(times),
+            layout,
+            torch.arange(len(times), device=times.device),
+        )
 
     @staticmethod
     def constant(layout: Layout, drivers: Tensor) -> "Drive":
         """One row, whose standardised inputs are those of `drivers` (k,)."""
         inputs, zero = drivers[: len(layout.inputs)], drivers.new_zeros(1)
-        return Drive(zero, zero, torch.nn.functional.pad(inputs[None, None], (0, 0, 3, 0)), layout)
+        return Drive(
+            zero,
+            zero,
+            torch.nn.functional.pad(inputs[None, None], (0, 0, 3, 0)),
+            layout,
+            zero.long(),
+        )
 
     def subset(self, rows: Tensor) -> "Drive":
-        return Drive(self.times[rows], self.clock[rows], self.cubics[rows], self.layout)
+        """For these rows alone. The inputs between them stay as they were recorded."""
+        return replace(self, places=self.places[rows])
 
     def at(self, rows: Tensor | slice) -> Tensor:
         """The drivers (..., k) at these rows."""
+        rows = self.places[rows]
         return self._with_season(self.cubics[rows, -1], self.times[rows])
 
     def after(self, rows: Tensor) -> Inputs:
         """The drivers of paths that start at `rows` (n,). Past the last row, inputs are held."""
+        rows = self.places[rows]
 
         def inputs(elapsed: Tensor) -> Tensor:
             moments = self.clock[rows] + elapsed

@@ -48,6 +48,7 @@ class Equations(Velocity):
         self.reading_texts, self.diffusion_texts = (
             {str(name): str(text) for name, text in mapping.items()} for mapping in mappings[1:]
         )
+        self.components, self.reads = len(self.texts), bool(self.reading_texts)
 
     def options(self) -> dict[str, Any]:
         named = self.coordinates and dict(zip(self.coordinates, self.texts, strict=True))

@@ -1,7 +1,7 @@
 """A velocity, its noises and its sensor, joined into the equation that is fitted and simulated."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -286,10 +286,10 @@ class SDE(nn.Module):
         return torch.cat([part.flatten() for part in parts])
 
     @torch.no_grad()
-    def nudged(self, function: Callable[[], Value]) -> list[Value]:
-        """`function()` as it is, and then with each parameter of the `noise_blocks` nudged."""
+    def nudged(self, function: Callable[[], Value], blocks: Sequence[str]) -> list[Value]:
+        """`function()` as it is, and then with each parameter of these `blocks` nudged."""
         values = [function()]
-        for parameter in (p for name in self.noise_blocks for p in self.block(name)):
+        for parameter in (p for name in blocks for p in self.block(name)):
             for entry in parameter.view(-1):
                 kept = entry.clone()
                 entry += NUDGE
@@ -299,7 +299,7 @@ class SDE(nn.Module):
 
     def noise_slopes(self, function: Callable[[], Tensor]) -> Tensor:
         """The derivatives of `function()` by the `noise_blocks`, on a new last axis."""
-        return slopes_of(torch.stack(self.nudged(function)))
+        return slopes_of(torch.stack(self.nudged(function, self.noise_blocks)))
 
     def join(self, by_drift: Tensor, by_noise: Tensor) -> Tensor:
         """Derivatives from `pullback` and from `noise_slopes` as one, by all the parameters."""

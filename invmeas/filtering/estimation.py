@@ -12,7 +12,11 @@ from invmeas.filtering.kalman import Filtered, Linearised, kalman, smoothed, ste
 from invmeas.filtering.windows import FLAT, STATIONARY, Windows
 
 ANALOGUES, LIBRARY = 8, 1000  # starts tried for each window, and the states that they come from
-MATCHED_STEPS = 6  # of the integrator, over which analogues are matched: most of a period
+MATCHED, TICKS = (
+    5.0,
+    20,
+)  # the time scales over which analogues are matched, and the moments in that
+SLOWEST = 20  # steps of the integrator, that a time scale is at most
 NEAR = 0.05  # the variance of the state about a good analogue
 TAILS = 6.0  # of the Student law that ranks the starts
 
@@ -46,6 +50,12 @@ def estimate(
     return anchors, model, filtered
 
 
+def time_scale(sde: SDE, pool: Tensor, time_step: float) -> float:
+    """The time in which the drift moves a state by its spread: a sixth of a sinusoid's period."""
+    speed = float(sde.drift(pool[:LIBRARY]).square().mean().sqrt().nan_to_num(0))
+    return min(max(1 / (speed + 1e-300), time_step), SLOWEST * time_step)
+
+
 def even_steps(gap: float, time_step: float) -> int:
     """The even number of steps that `Flow` takes across a `gap`."""
     steps = steps_for(gap, time_step)
@@ -72,7 +82,8 @@ def _locked_on(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> Te
 def _analogues(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> Tensor:
     """The pool's states (k, W, d) whose paths run nearest to each window's first rows."""
     starts, drivers = pool.float().tensor_split([sde.layout.dimension], 1)
-    ticks, span = 3 * MATCHED_STEPS, MATCHED_STEPS * time_step
+    span = MATCHED * time_scale(sde, pool, time_step)
+    ticks = max(TICKS, steps_for(span, time_step))
     paths = torch.stack(
         [starts, *sde.integrator(dtype=torch.float32).march(starts, span, ticks, held(drivers))]
     )
@@ -94,7 +105,7 @@ def _row_by_row(
     sde: SDE, windows: Windows, starts: Tensor, time_step: float
 ) -> tuple[Tensor, Tensor]:
     """The extended filter's estimates (W, L + 1, d) from `starts`, and each window's misfit."""
-    states, misfits, length = [starts], starts.new_zeros(len(starts)), windows.gaps.shape[1]
+    states, rows = [starts], []
     zero = torch.zeros_like(starts)[..., None]
     covariance = windows.prior * torch.ones_like(starts).diag_embed()
     for index, longest in enumerate(windows.gaps.amax(0).tolist()):
@@ -102,10 +113,10 @@ def _row_by_row(
         flow = Flow.run(sde, pair, both, even_steps(longest, time_step))
         ends = flow.nodes[:, :, -1, : starts.shape[1]].double()
         flow = replace(flow, anchors=torch.cat([flow.anchors[:, :1], ends], 1))
-        *_, terms = Linearised.of(sde, pair, flow, ends).rows()
-        row = Filtered(*step(zero, covariance, *terms))
-        covariance = row.covariances
-        states.append(within_limits(sde, ends[:, 0] + row.deviations[..., 0], states[-1]))
-        surprise = (TAILS + 1) * (row.distances / TAILS).log1p() + row.log_determinants
-        misfits += surprise * (index + 1) / length  # the latest rows matter most
-    return torch.stack(states, 1), misfits
+        rows.append(step(zero, covariance, *Linearised.of(sde, pair, flow, ends).rows()[1]))
+        deviation, covariance, *_ = rows[-1]
+        states.append(within_limits(sde, ends[:, 0] + deviation[..., 0], states[-1]))
+    run = Filtered(*map(torch.stack, zip(*rows, strict=True)))
+    surprises = (TAILS + 1) * (run.distances / TAILS).log1p() + run.log_determinants
+    recency = torch.arange(1, len(rows) + 1).to(surprises)
+    return torch.stack(states, 1), recency @ surprises

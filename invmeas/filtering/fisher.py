@@ -22,19 +22,10 @@ def information(
     drift shapes the covariances is left out.
     """
     ends, blocks = flow.ends(sde), sde.blocks
-    models = sde.nudged(lambda: Linearised.of(sde, windows, flow, ends))
-    runs = kalman(Linearised.joined(models))
-    filtered = Filtered(*(part[:, : len(windows)] for part in vars(runs).values()))
-    whiten = _whitening(windows, filtered, tails)
-
-    def whitened_slopes(values: Tensor) -> Tensor:
-        """(L + 1, W, m, any, noises)."""
-        slopes = slopes_of(values.unflatten(1, (len(models), -1)).transpose(0, 1))
-        return (whiten @ slopes.flatten(3)).view_as(slopes)
-
-    by_spread = whiten[:, :, None] @ whitened_slopes(runs.spreads)
-    matrix = blocks.embed(gram(by_spread.flatten(0, 3)) / 2, *sde.noise_blocks)
-    by_noise = -whitened_slopes(runs.innovations)[..., 0, :].transpose(0, 1).flatten(1, 2).float()
+    models = sde.nudged(lambda: Linearised.of(sde, windows, flow, ends), sde.noise_blocks)
+    filtered, whiten, by_noise, by_spread = _differences(models, windows, tails)
+    matrix = blocks.embed(gram(by_spread) / 2, *sde.noise_blocks)
+    by_noise = by_noise.transpose(0, 1).flatten(1, 2).float()
 
     model = models[0]
     carried = (model.transitions[1:] @ filtered.remainders(model)[:-1]).float()
@@ -52,6 +43,31 @@ def information(
             part = signs.to(part) @ part / kept**0.5
         jacobian.append(part.flatten(0, 1))
     return matrix + gram(torch.cat(jacobian))
+
+
+def information_by_differences(models: list[Linearised], windows: Windows, tails: float) -> Tensor:
+    """The same over the parameters that were nudged to make `models`, with nothing left out."""
+    *_, by_prediction, by_spread = _differences(models, windows, tails)
+    return gram(by_prediction.flatten(0, 2)) + gram(by_spread) / 2
+
+
+def _differences(
+    models: list[Linearised], windows: Windows, tails: float
+) -> tuple[Filtered, Tensor, Tensor, Tensor]:
+    """The first model's run, its whitening, and two sets of whitened slopes by the nudges.
+
+    They are those of the predictions (L + 1, W, m, nudges), and of their covariances as rows.
+    """
+    runs = kalman(Linearised.joined(models))
+    filtered = Filtered(*(part[:, : len(windows)] for part in vars(runs).values()))
+    whiten = _whitening(windows, filtered, tails)
+
+    def whitened(values: Tensor) -> Tensor:
+        slopes = slopes_of(values.unflatten(1, (len(models), -1)).transpose(0, 1))
+        return (whiten @ slopes.flatten(3)).view_as(slopes)
+
+    by_spread = (whiten[:, :, None] @ whitened(runs.spreads)).flatten(0, 3)
+    return filtered, whiten, -whitened(runs.innovations)[..., 0, :], by_spread
 
 
 def _whitening(windows: Windows, filtered: Filtered, tails: float) -> Tensor:

@@ -4,7 +4,7 @@ Paths are run in single precision, which is twice as quick and far finer than an
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -67,6 +67,20 @@ class Flow:
     def transitions(self) -> Tensor:
         """d end / d anchor, (W, L, d, d)."""
         return self.matrices[:, :, :, 0].mT.double() / self.root_shares[0]
+
+    def exact(self, sde: SDE) -> "Flow":
+        """For an affine drift, with its transition matrices at the present parameters.
+
+        They are differentiable, so the filter's gains follow the drift as they do in truth.
+        """
+        gaps, kinds = self.gaps.float().unique(return_inverse=True)
+        steps, slope = len(self.root_shares) - 1, sde.jacobian(self.nodes[0, :1, 0].double())[0]
+        powers = [torch.eye(len(slope)).to(slope).expand(len(gaps), -1, -1)]
+        step = torch.linalg.matrix_exp(gaps[:, None, None] / steps * slope)
+        for _ in range(steps):
+            powers.append(powers[-1] @ step)
+        matrices = torch.stack(powers[::-1], 1).float() * self.root_shares[:, None, None]
+        return replace(self, matrices=matrices.permute(0, 3, 1, 2).contiguous()[kinds])
 
     def ends(self, sde: SDE) -> Tensor:
         """Where the anchors go under the present parameters, (W, L, d), differentiably."""

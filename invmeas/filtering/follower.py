@@ -1,6 +1,7 @@
 """Following a track with a fitted SDE: its states in hindsight, and its future."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -8,16 +9,19 @@ from torch import Tensor
 from invmeas.data.dataset import Track
 from invmeas.dynamics import SDE, Drive, by_columns, normal_like, with_inputs
 from invmeas.dynamics.integrate import delayed, held
-from invmeas.filtering.estimation import estimate, even_steps
+from invmeas.filtering.estimation import estimate, even_steps, time_scale
 from invmeas.filtering.flow import Flow
-from invmeas.filtering.kalman import Linearised, kalman, smoothed, smoothed_covariances
+from invmeas.filtering.kalman import FLOOR, Linearised, kalman, smoothed, smoothed_covariances
 from invmeas.filtering.windows import STATIONARY, Windows
 
-ROWS_PER_STEP = 4  # of the integrator: a forecast skips closer rows, except near the present
+ROWS_PER_SCALE = 5  # of the time scale: a forecast skips closer rows, except near the present
 RECENT_ROWS = 16  # it takes all of these, and thins older ones in proportion to their age
 SHORTEST, LONGEST = 4, 512  # rows of a filter's memory
 LONGEST_NONLINEAR = 128  # where the state is hidden too, as the filter then runs row by row
-HOLE = 60  # steps of the integrator without an observation, after which the filter starts afresh
+AHEAD = 8  # time scales, or gaps, over which forecasts decide that memory
+SHARPER = 0.03  # a relative gain in their variance that is worth twice the rows
+HOLE = 30  # time scales without an observation, after which the filter starts afresh
+MOST_STEPS = 300  # of the integrator, across one gap of a history
 FORGOTTEN = 20_000  # steps, after which a state is as good as a fresh draw
 BATCH = 2**16  # rows that are smoothed at a time
 
@@ -30,6 +34,10 @@ class Follower:
     pool: Tensor
     step: float
     _memories: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def scale(self) -> float:
+        return time_scale(self.sde, self.pool, self.step)
 
     @torch.no_grad()
     def forecast(
@@ -65,7 +73,7 @@ class Follower:
     def present(self, track: Track, origins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The last observed row up to each origin, and the state's mean and covariance there."""
         rows, firsts, spacing = self._stretches(track)
-        stride = max(1, int(self.step / ROWS_PER_STEP / spacing))
+        stride = max(1, int(self.scale / ROWS_PER_SCALE / spacing))
         ages = [0]
         for _ in range(self.memory(stride * spacing) + RECENT_ROWS * (stride > 1)):
             ages.append(ages[-1] + min(stride, 1 + ages[-1] // RECENT_ROWS))
@@ -110,33 +118,36 @@ class Follower:
         longest = LONGEST if sde.whole or sde.velocity.affine else LONGEST_NONLINEAR
         if key not in self._memories:
             rows = SHORTEST
-            while rows < longest and spacing < HOLE * self.step and self._learns(rows, spacing):
+            while rows < longest and spacing < HOLE * self.scale and self._learns(rows, spacing):
                 rows *= 2
             self._memories[key] = rows
         return self._memories[key]
 
     def _learns(self, rows: int, spacing: float) -> bool:
-        """Whether so many rows of a path leave the state clearly less uncertain than half do."""
-        sde, count = self.sde, 16
-        states, drivers = self.pool[:count].tensor_split([sde.layout.dimension], 1)
-        times = spacing * torch.arange(rows + 1).to(states)
+        """Whether so many rows of a path make for clearly sharper forecasts than half of them."""
+        sde, dimension = self.sde, self.sde.layout.dimension
+        states, drivers = self.pool[: 1 if sde.velocity.affine else 16].tensor_split([dimension], 1)
+        gaps = states.new_tensor([spacing] * rows + [max(spacing, self.scale)] * AHEAD)
         if sde.velocity.affine:
-            anchors = states[:, None].expand(-1, rows + 1, -1)
+            anchors = self.pool[:, :dimension].mean(0).expand(1, len(gaps) + 1, -1)
         else:
+            times = torch.nn.functional.pad(gaps.cumsum(0), (1, 0))
             anchors = (
                 sde.integrator().paths(states, times, self.step, held(drivers)).transpose(0, 1)
             )
-        observed = anchors.new_zeros(2, len(states), rows + 1, len(sde.layout.columns))
-        observed[1, :, : rows // 2] = torch.nan
-        gaps = anchors.new_full((2, len(states), rows), spacing)
+        observed = anchors.new_zeros(2, *anchors.shape[:2], len(sde.layout.columns))
+        observed[1, :, : rows // 2] = observed[:, :, rows + 1 :] = torch.nan
+        observed, gaps = observed.flatten(0, 1), gaps.repeat(2, len(states), 1)
         gaps[1, :, : rows // 2] = 0
-        index = torch.zeros_like(observed[..., 0], dtype=torch.long).flatten(0, 1)
         drive = Drive.constant(sde.layout, drivers[0]) if drivers.numel() else None
-        windows = Windows(observed.flatten(0, 1), gaps.flatten(0, 1), index, drive, STATIONARY)
-        flow = Flow.run(sde, windows, anchors.repeat(2, 1, 1), even_steps(spacing, self.step))
-        filtered = kalman(Linearised.of(sde, windows, flow, flow.ends(sde)))
-        long, short = filtered.covariances[-1].diagonal(0, 1, 2).sum(1).log().view(2, -1).nanmean(1)
-        return bool(short - long > 0.1)
+        index = torch.zeros_like(observed[..., 0], dtype=torch.long)
+        windows = Windows(observed, gaps.flatten(0, 1), index, drive, STATIONARY)
+        steps = even_steps(float(gaps.max()), self.step)
+        flow = Flow.run(sde, windows, anchors.repeat(2, 1, 1), steps)
+        model = Linearised.of(sde, windows, flow, flow.ends(sde))
+        spreads = model.read(model.read(kalman(model).covariances).mT)[rows:].diagonal(0, 2, 3)
+        long, short = (spreads + FLOOR).log().unflatten(1, (2, -1)).nanmean((2, 3)).T
+        return bool((short - long).max() > SHARPER)
 
     def _stretches(self, track: Track, skip_empty: bool = True) -> tuple[Tensor, Tensor, float]:
         """The rows to filter, where among them each one's stretch opens, and the usual gap."""
@@ -146,7 +157,7 @@ class Follower:
         spacing = (
             float(gaps[-10_000:].nanmedian().nan_to_num(self.step)) if len(gaps) else self.step
         )
-        linked = gaps <= min(max(HOLE * self.step, 2 * spacing), 5 * HOLE * self.step)
+        linked = gaps <= min(max(HOLE * self.scale, 2 * spacing), MOST_STEPS * self.step)
         place = torch.arange(len(rows), device=rows.device)
         return rows, (place * ~torch.nn.functional.pad(linked, (1, 0))).cummax(0).values, spacing
 

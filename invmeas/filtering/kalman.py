@@ -19,6 +19,7 @@ from invmeas.filtering.windows import Windows
 # exact data further only narrows the valleys that the optimizer has to follow.
 FLOOR, FLEXIBLE_FLOOR = 1e-6, 5e-5
 ROUNDING = 1e-6  # the share of a variance that covers the single precision of the paths
+DOUBLINGS = 9  # of a gap, which make the long run of a linear model
 UNSEEN = 1e12  # the sensor's variance for a missing entry
 
 
@@ -35,6 +36,7 @@ class Linearised:
     residuals: Tensor  # (L + 1, W, m, 1)
     sensor: Tensor  # R, (L + 1, W, m, m)
     readings: Tensor | None  # H, (L + 1, W, m, d); None reads the first m coordinates
+    heeded: Tensor | None  # (L + 1, W, 1, 1): zero for the rows that are only forecast
 
     @staticmethod
     def of(sde: SDE, windows: Windows, flow: Flow, ends: Tensor) -> "Linearised":
@@ -60,13 +62,21 @@ class Linearised:
         else:
             residuals = space.difference(observed, expected)
         variances = sde.sensor() + (FLEXIBLE_FLOOR if sde.velocity.flexible else FLOOR)
+        defects = space.difference(ends, flow.anchors[:, 1:])[..., None]
+        moves = defects, flow.transitions, flow.spreading(sde) * (1 + ROUNDING * identity)
+        mean, covariance = torch.zeros_like(identity[:, :1]), windows.prior
+        covariance = covariance if isinstance(covariance, Tensor) else covariance * identity
+        if has_gaussian_law(sde) and not sde.whole:
+            usual = (windows.gaps - windows.gaps.mean()).abs().where(windows.gaps > 0, torch.inf)
+            mean, covariance = _long_run(*(term.flatten(0, 1)[usual.argmin()] for term in moves))
         return Linearised(
-            by_row(space.difference(ends, flow.anchors[:, 1:])[..., None], 0.0),
-            by_row(flow.transitions, 0.0),
-            by_row(flow.spreading(sde) * (1 + ROUNDING * identity), windows.prior * identity),
+            by_row(moves[0], mean),
+            by_row(moves[1], 0.0),
+            by_row(moves[2], covariance),
             residuals.transpose(0, 1)[..., None],
             variances.where(seen.transpose(0, 1), UNSEEN).diag_embed(),
             readings,
+            ~windows.settled.T[..., None, None] if windows.open_loop else None,
         )
 
     @staticmethod
@@ -77,8 +87,10 @@ class Linearised:
 
     def rows(self) -> list[tuple[Tensor, ...]]:
         """The terms of each row, as `step` takes them."""
-        terms = (getattr(self, field.name) for field in fields(self))
-        return list(zip(*(term.unbind() for term in terms if term is not None), strict=True))
+        terms, absent = (getattr(self, f.name) for f in fields(self)), [None] * len(self.defects)
+        return list(
+            zip(*(absent if term is None else term.unbind() for term in terms), strict=True)
+        )
 
     def read(self, columns: Tensor) -> Tensor:
         """H times `columns` (L + 1, W, d, any)."""
@@ -121,6 +133,23 @@ class Filtered:
         return identity - self.gains @ model.read(identity.expand_as(self.covariances))
 
 
+def has_gaussian_law(sde: SDE) -> bool:
+    """Whether the SDE is linear and undriven, so that its own long-run law can be the prior."""
+    return sde.velocity.affine and not (sde.known or sde.layout.drivers)
+
+
+def _long_run(defect: Tensor, transition: Tensor, process: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the covariance that many such gaps make of a standard normal state.
+
+    Unlike the stationary law they exist for any drift, and make an unstable one unlikely.
+    """
+    for _ in range(DOUBLINGS):
+        defect = defect + transition @ defect
+        process = process + transition @ process @ transition.T
+        transition = transition @ transition
+    return defect, process + transition @ transition.T
+
+
 def step(
     deviation: Tensor,
     covariance: Tensor,
@@ -129,7 +158,8 @@ def step(
     process: Tensor,
     residual: Tensor,
     sensor: Tensor,
-    reading: Tensor | None = None,
+    reading: Tensor | None,
+    heeded: Tensor | None,
 ) -> tuple[Tensor, ...]:
     """Predict across one gap, and update on the row after it. Gives the fields of `Filtered`."""
     deviation = defect.baddbmm(transition, deviation)
@@ -143,6 +173,7 @@ def step(
         spread = sensor.baddbmm(cross, reading.mT)
     precision = spread.reciprocal() if spread.shape[1] == 1 else torch.linalg.inv_ex(spread).inverse
     innovation, gain = residual - expected, cross.mT.bmm(precision)
+    gain = gain if heeded is None else gain * heeded
     deviation = deviation.baddbmm(gain, innovation)
     covariance = covariance.baddbmm(gain, cross, alpha=-1)
     return deviation, (covariance + covariance.mT) / 2, innovation, spread, precision, gain
@@ -181,4 +212,5 @@ def smoothed_covariances(model: Linearised, filtered: Filtered) -> Tensor:
 def _backward_terms(model: Linearised, filtered: Filtered) -> tuple[Tensor, Tensor]:
     """(H F)^T S^-1 for each row, and ((I - K H) F)^T from the last row back to the second."""
     surprises = model.read(model.transitions).mT @ filtered.precisions
+    surprises = surprises if model.heeded is None else surprises * model.heeded
     return surprises, (filtered.remainders(model) @ model.transitions).mT[1:].flip(0)

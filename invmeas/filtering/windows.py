@@ -22,15 +22,18 @@ class Windows:
     gaps: Tensor  # (W, L), zero where the next row does not follow from the last: a break
     rows: Tensor  # (W, L + 1), of the track
     drive: Drive | None = None
-    prior: float = FLAT
+    prior: float | Tensor = FLAT  # a variance, or a covariance for each window, (W, 1, d, d)
     burn_in: int = 0  # rows after a break that only find the state, besides the first
+    held_out: Tensor | None = None  # for each of the track's rows, whether it must not count
+    open_loop: bool = False  # the rows past the burn-in are forecast, and not learned from
 
     def __len__(self) -> int:
         return len(self.gaps)
 
     def __getitem__(self, some: Tensor | slice) -> "Windows":
+        parts = {name: getattr(self, name) for name in ("observed", "gaps", "rows", "prior")}
         return replace(
-            self, observed=self.observed[some], gaps=self.gaps[some], rows=self.rows[some]
+            self, **{name: p[some] for name, p in parts.items() if isinstance(p, Tensor)}
         )
 
     def gap(self, index: int) -> "Windows":
@@ -57,7 +60,8 @@ class Windows:
     @property
     def counts(self) -> Tensor:
         """How many of each row's entries count in the likelihood, (W, L + 1)."""
-        return self.observed.isfinite().sum(2) * self.settled
+        counts = self.observed.isfinite().sum(2) * self.settled
+        return counts if self.held_out is None else counts * ~self.held_out[self.rows]
 
     @staticmethod
     def cut(
@@ -76,5 +80,7 @@ class Windows:
         gaps = sampling.gaps(index[:, :-1], index[:, 1:]).masked_fill(beyond[:, 1:], torch.nan)
         gaps = gaps.where(gaps <= longest_gap(gaps), 0)
         prior = STATIONARY if dataset.partial else FLAT
-        windows = Windows(dataset.observed[index], gaps, index, dataset.drive, prior, burn_in)
-        return windows[windows.counts.any(1)]
+        windows = Windows(
+            dataset.observed[index], gaps, index, dataset.drive, prior, burn_in, dataset.held_out
+        )
+        return windows[windows.settled.any(1)]

@@ -13,6 +13,7 @@ from invmeas.fitted.base import Fitted
 from invmeas.fitted.given import given_sde, surveyed
 from invmeas.model.doubts import explained
 from invmeas.model.member import PROBES, Member
+from invmeas.model.packing import unpacked
 from invmeas.model.provenance import Provenance
 
 
@@ -89,7 +90,7 @@ class Model(Member, Fitted):
     def from_state(state: dict[str, Any], velocity: nn.Module | None = None) -> "Model":
         sde = SDE.rebuild(state["sde"], state["weights"], velocity)
         provenance = Provenance.from_state(state["provenance"])
-        return Model(sde, state["pool"], provenance, state["covariance"])
+        return Model(sde, state["pool"], provenance, unpacked(state["covariance"]))
 
 
 def _numbers(values: np.ndarray) -> str:

@@ -15,6 +15,7 @@ from invmeas.dynamics import SDE, Drive, by_columns, normal_like
 from invmeas.dynamics.integrate import held
 from invmeas.errors import InputError
 from invmeas.filtering.follower import Follower
+from invmeas.model.packing import packed
 from invmeas.model.provenance import Provenance
 
 MOST_STEPS = 10**8  # of one simulation
@@ -126,5 +127,5 @@ class Member:
             "weights": {name: value.cpu() for name, value in self.sde.state_dict().items()},
             "pool": self.pool.cpu().clone(),
             "provenance": self.provenance.state(),
-            "covariance": self.covariance,
+            "covariance": packed(self.covariance),
         }

@@ -6,7 +6,7 @@ from invmeas.objectives.distances import DISTANCES, Distance
 from invmeas.objectives.objective import Objective
 from invmeas.objectives.prior import Prior
 from invmeas.objectives.propagation import Propagation
-from invmeas.objectives.regression import Regression, Reversibility
+from invmeas.objectives.regression import Regression, Reversibility, Shooting
 from invmeas.objectives.stationarity import Draws, Stationarity
 from invmeas.objectives.transitions import Transitions
 
@@ -17,6 +17,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
         Prior,
         Density,
         Attraction,
+        Shooting,
         Stationarity,
         Draws,
         Reversibility,
@@ -37,6 +38,7 @@ __all__ = [
     "Propagation",
     "Regression",
     "Reversibility",
+    "Shooting",
     "Stationarity",
     "Transitions",
 ]

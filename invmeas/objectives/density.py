@@ -52,7 +52,9 @@ class Density(Objective):
         return as_distance(self.distance).has_curvature
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
-        return dataset.dimension <= 3 and not (sde.layout.drivers or sde.layout.angles)
+        """Estimated states are narrower than true ones, which would bias a law."""
+        meshed = dataset.dimension <= 3 and not (sde.layout.drivers or sde.layout.angles)
+        return meshed and (sde.velocity.flexible or not dataset.partial)
 
     def configured(self, **choices: Any) -> Objective:
         return replace(self, **{key: value for key, value in choices.items() if hasattr(self, key)})

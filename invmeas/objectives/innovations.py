@@ -14,6 +14,7 @@ from invmeas.filtering.kalman import Linearised, kalman, smoothed
 from invmeas.filtering.windows import Windows
 
 MOST_STEPS = 500
+MOST_PARTIAL_STEPS = 24  # rows that show a hidden state are close, and say nothing of a stiffer one
 FEWEST_ROWS, ROWS_PER_PARAMETER = 5000, 10  # of the Jacobian behind the curvature
 EXACT = 5e-4  # a variance of the innovations
 
@@ -56,17 +57,15 @@ class Innovations:
         sde, windows, first = self.sde, self.windows, not self.steps
         self.steps = steps_across(sde, self.dataset, windows)
         spreading = sde.variance_within(self.probes, windows.gaps.amax(1).median())
-        calm = not self.dataset.partial and bool(spreading.mean() < sde.sensor().mean() / 4)
+        calm = bool(spreading.mean() < sde.sensor().mean() / 4)
         debiasing = self.debias and not calm
-        if first or (debiasing and not self.dataset.partial):
+        if first or debiasing:
             self.flow = self._linearise(windows, self.dataset.states[windows.rows])
         else:
             self.flow = Flow.run(
                 sde, windows, self._estimates(windows, self.flow, calm), self.steps
             )
-        self.bias = torch.zeros_like(self.bias)
-        if debiasing:
-            self.bias = torch.stack([self._gradient(*run) for run in self._simulated()]).mean(0)
+        self._find_bias(debiasing)
 
     def loss(self) -> Tensor:
         tilt = self.bias @ (flatten(self.sde) - self.flow.parameters)
@@ -83,10 +82,14 @@ class Innovations:
         matrix = information(self.sde, windows, flow, self.tails, rows, generator)
         return self.weight * len(self.windows) / len(windows) * matrix
 
-    @torch.no_grad()
     def smoothed_states(self) -> Tensor:
         """(W, L + 1, d), at the present parameters."""
         return self._estimates(self.windows, self.flow, True)
+
+    def _find_bias(self, wanted: bool) -> None:
+        self.bias = torch.zeros_like(self.bias)
+        if wanted:
+            self.bias = torch.stack([self._gradient(*run) for run in self._simulated()]).mean(0)
 
     def _linearise(self, windows: Windows, states: Tensor) -> Flow:
         """The flow from `states`, or from the filter's estimates if the sensor is noisy."""
@@ -97,17 +100,16 @@ class Innovations:
 
     @torch.no_grad()
     def _estimates(self, windows: Windows, flow: Flow, smooth: bool) -> Tensor:
-        """Of the states. Until the filter has found a hidden state, later rows must help."""
-        model = Linearised.of(self.sde, windows, flow, flow.ends(self.sde))
-        filtered = kalman(model)
-        states = filtered.states(flow.anchors)
-        if smooth or windows.burn_in:
-            hindsight = smoothed(model, filtered, flow.anchors)
-            states = hindsight if smooth else states.where(windows.settled[..., None], hindsight)
+        model = self._linearised(windows, flow)
+        filtered, anchors = kalman(model), flow.anchors
+        states = smoothed(model, filtered, anchors) if smooth else filtered.states(anchors)
         return within_limits(self.sde, states, flow.anchors)
 
+    def _linearised(self, windows: Windows, flow: Flow) -> Linearised:
+        return Linearised.of(self.sde, windows, flow, flow.ends(self.sde))
+
     def _misfit(self, windows: Windows, flow: Flow) -> Tensor:
-        filtered = kalman(Linearised.of(self.sde, windows, flow, flow.ends(self.sde)))
+        filtered = kalman(self._linearised(windows, flow))
         surprise = (filtered.distances / self.tails).log1p()
         terms = self.steepness * surprise + filtered.log_determinants
         return self.weight * terms[self.counts > 0].sum() / 2
@@ -155,7 +157,10 @@ def steps_across(sde: SDE, dataset: Dataset, windows: Windows) -> int:
     noise = sde.variance_within(probes, longest).max() + sde.sensor().max()
     # Nearly exact data would let the fit learn the integrator's error.
     fineness = 2 if noise < EXACT and not dataset.delayed else 1
-    return min(even_steps(longest, sde.time_step(probes) / fineness), MOST_STEPS)
+    return min(
+        even_steps(longest, sde.time_step(probes) / fineness),
+        MOST_PARTIAL_STEPS if dataset.partial else MOST_STEPS,
+    )
 
 
 def _steepness(dimension: int, tails: float) -> float:

@@ -7,7 +7,10 @@ from torch import Tensor
 
 from invmeas.data.dataset import Dataset
 from invmeas.dynamics import DRIFT, SDE
+from invmeas.filtering.flow import Flow
+from invmeas.filtering.windows import Windows
 from invmeas.linalg import gram
+from invmeas.objectives.innovations import steps_across
 from invmeas.objectives.objective import Objective
 
 SHIFT = 1e-2  # of the central differences that give the drift's divergence
@@ -30,6 +33,45 @@ class Regression(Objective):
     def curvature(self) -> Tensor:
         slopes = self.sde.slopes(self.points).flatten(0, 1)
         return self.sde.blocks.embed(self.weight * gram(slopes), *DRIFT)
+
+
+@dataclass(eq=False, kw_only=True)
+class Shooting(Objective):
+    """Least squares between each estimated state and the path from the one before it.
+
+    Secants make a poor flow where a state turns far within a gap, and this mends that before a
+    filter has to follow it.
+    """
+
+    budget: int
+
+    uses_times = True
+
+    def suits(self, sde: SDE, dataset: Dataset) -> bool:
+        return dataset.partial and not sde.velocity.affine
+
+    def setup(self) -> None:
+        dataset = self.dataset
+        first, second, gaps = dataset.sampling.pairs(1, self.budget)
+        rows = torch.stack([first, second], 1)
+        self.windows = Windows(dataset.observed[rows], gaps[:, None], rows, dataset.drive)
+        self.states, self.weight = dataset.states[rows], 1.0
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        steps = steps_across(self.sde, self.dataset, self.windows)
+        self.flow = Flow.run(self.sde, self.windows, self.states, steps)
+        self.weight = 1 / float(self._misses().square().mean())
+
+    def loss(self) -> Tensor:
+        return self.weight * self._misses().square().sum() / 2
+
+    def curvature(self) -> Tensor:
+        slopes = self.flow.sensitivities(self.sde).flatten(0, 2)
+        return self.sde.blocks.embed(self.weight * gram(slopes), *DRIFT)
+
+    def _misses(self) -> Tensor:
+        return self.sde.space.difference(self.flow.ends(self.sde), self.states[:, 1:])
 
 
 @dataclass(eq=False, kw_only=True)

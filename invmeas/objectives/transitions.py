@@ -9,13 +9,19 @@ from torch import Tensor
 from invmeas.data.dataset import Dataset
 from invmeas.data.sampling import Sampling
 from invmeas.dynamics import SDE
+from invmeas.filtering.kalman import has_gaussian_law
 from invmeas.filtering.windows import Windows
+from invmeas.objectives.hidden_innovations import HiddenInnovations
 from invmeas.objectives.innovations import Innovations, steps_across
+from invmeas.objectives.linear_innovations import LinearInnovations
 from invmeas.objectives.objective import Objective
 from invmeas.objectives.propagation import Propagation
 from invmeas.objectives.strides import WIDEST, delay_stride, stride_within
 
 WINDOW = 8  # gaps in a window, where each row shows the whole state
+# Where it does not: the gaps that count, those for a linear model, whose filter remembers longer,
+# and those that only find the state.
+PARTIAL_WINDOW, LINEAR_WINDOW, BURN_IN = 30, 120, 6
 # Degrees of freedom of the innovations' Student law. In a full state, a wild innovation is a path
 # that took another turn. In delay coordinates it is mostly the model's fault, and must be mended.
 TAILS, DELAY_TAILS = 8.0, 18.0
@@ -30,6 +36,7 @@ class Transitions(Objective):
     only roughly a Markov state, and a longer `delay_lead` makes their model right over the times
     that matter, as far as process noise adds no more variance than `delay_spread`. At most `budget`
     gaps are used for each rate of sampling, so neither time nor memory grows with the record.
+    With `open_loop`, a hidden state is forecast over so many memories without being corrected.
     `debias` removes the bias of the filter's Gaussian picture. A `fallback` serves only where
     `Propagation` does not.
     """
@@ -40,6 +47,7 @@ class Transitions(Objective):
     delay_spread: float = WIDEST
     debias: bool = False
     fallback: bool = False
+    open_loop: float = 0.0
 
     uses_times = True
 
@@ -49,13 +57,17 @@ class Transitions(Objective):
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
         exact = Propagation(lead=self.lead, budget=self.budget)
+        if self.open_loop:  # where the sensor explains the innovations, one step is the best lead
+            spreading = sde.variance_within(dataset.draw(500), dataset.sampling.spacing)
+            return sde.velocity.flexible and bool(spreading.mean() > sde.sensor().mean())
         return dataset.timed and not (self.fallback and exact.suits(sde, dataset))
 
     def plain(self) -> Objective:
         return replace(self, debias=False)
 
     def setup(self) -> None:
-        self.parts = [self._part(sampling) for sampling in self.dataset.samplings]
+        part = self._partial_part if self.dataset.partial else self._part
+        self.parts = [part(sampling) for sampling in self.dataset.samplings]
 
     def refresh(self) -> None:
         for part in self.parts:
@@ -67,6 +79,34 @@ class Transitions(Objective):
 
     def curvature(self) -> Tensor:
         return torch.stack([part.curvature() for part in self.parts]).sum(0)
+
+    def estimated_states(self) -> Tensor | None:
+        if not self.dataset.partial:
+            return None
+        states = self.dataset.states.clone()
+        for part in self.parts:
+            smoothed, windows = part.smoothed_states(), part.windows
+            for some in (windows.observed.isfinite().any(2) & ~windows.settled, windows.settled):
+                states[windows.rows[some]] = smoothed[some]
+        return states
+
+    def _partial_part(self, sampling: Sampling) -> Innovations:
+        """Longer windows of closer rows, as it takes several rows to show the state."""
+        sde, dataset = self.sde, self.dataset
+        stride = stride_within(sde, dataset, sampling, self.lead / 2, WIDEST)
+        length = LINEAR_WINDOW if sde.velocity.affine else PARTIAL_WINDOW
+        burn_in = BURN_IN
+        if self.open_loop:
+            length, burn_in = (round(k * sampling.memory / stride) for k in (self.open_loop, 4))
+        longest = int(dataset.record[sampling.rows].bincount().max()) // stride
+        count, burn_in = -(-self.budget // length), min(burn_in, longest // 4)
+        burn_in *= not has_gaussian_law(sde)
+        windows = Windows.cut(dataset, sampling, stride, length + burn_in, count, burn_in)
+        weight = min(1.0, len(sampling.rows) / (stride * int(windows.settled.sum())))
+        if sde.velocity.affine and not sde.known:
+            return LinearInnovations(sde, dataset, windows, weight, TAILS, False)
+        windows = replace(windows, open_loop=bool(self.open_loop))
+        return HiddenInnovations(sde, dataset, windows, weight, TAILS, self.debias)
 
     def _part(self, sampling: Sampling) -> Innovations:
         sde, dataset, count = self.sde, self.dataset, self.budget // WINDOW

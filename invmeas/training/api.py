@@ -34,6 +34,7 @@ def fit(
     known: Mapping[Any, str] | None = None,
     dimension: int | None = None,
     lag: float | str | None = None,
+    order: int | None = None,
     period: float | None = None,
     members: int | None = None,
     bootstrap: bool = Settings.bootstrap,
@@ -62,11 +63,14 @@ def fit(
         from the model's and the data's cell masses to a scalar.
     objectives: `Objective`s of your own, which join every stage.
     diffusion: a known number, vector or matrix, or the form to learn: "scalar", "diagonal",
-        "full" (the default) or "state".
+        "full" or "state". Left out, it is "full" unless the data show that it depends on the state.
     sensor_noise: its known standard deviation, for all columns or for each. Left out, it is
         learned from timed samples.
     known: components that are not learned, as formulas: `{1: "x*(28 - z) - y"}`.
-    dimension, lag: of the delay embedding, chosen from the data when left out.
+    dimension: of the state. Beyond the number of columns, its coordinates are hidden. Left out, it
+        is chosen by forecasts of data that were not fitted.
+    lag: asks for delay coordinates so far apart, or with "auto" as far as the data suggest.
+    order: 2 takes the columns for positions, and learns the force on them.
     period: a rough period, which picks among the aliases of slow, even sampling.
     members: the size of an ensemble, whose members differ by seed and by a block bootstrap.
     bootstrap: fit one such resampling of the data, as a member of a sweep does.

@@ -8,7 +8,7 @@ from invmeas.data import Observations
 from invmeas.fitted import Model
 from invmeas.model import DOUBTS, Provenance
 from invmeas.training.candidate import Candidate
-from invmeas.training.identifiability import open_questions
+from invmeas.training.identifiability import open_questions, remarks_on_constants
 from invmeas.training.journal import CONVERGED, SPENT
 from invmeas.training.settings import Settings
 from invmeas.training.time_scale import LEAST_SKILL, predictability
@@ -76,6 +76,7 @@ class Assembly:
                     f"The fit did not converge: its last stage, {last['stage']}, ended as "
                     f'"{last["ending"]}". Try another seed, first guess or velocity.'
                 )
+        yield from remarks_on_constants(sde, candidate.covariance)
         if candidate.misfit:
             error = (
                 f"roughly {candidate.misfit:.0%}" if candidate.misfit < 1 else "much of its size"
@@ -83,6 +84,12 @@ class Assembly:
             yield (
                 f"The data reject this polynomial, whose field errs by {error}; "
                 "try a higher degree or a network."
+            )
+        free = sde.layout.names[len(sde.layout.columns) :]
+        if free and not (sde.known or sde.velocity.guessed):
+            yield (
+                f"The hidden {'coordinate' if len(free) == 1 else 'coordinates'} {', '.join(free)} "
+                "had no formula, so there is no physical unit, and any mixture would serve as well."
             )
         if candidate.reversible:
             yield "Nothing in the data calls for a current, so this is the flow that has none."

@@ -1,16 +1,22 @@
 """The course of a fit: propose candidates, fit each, score them, keep one and verify it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 
 import torch
 
 from invmeas.data import Observations
+from invmeas.data.delays import may_be_scalar
 from invmeas.errors import InputError
 from invmeas.fitted import Ensemble, Model
+from invmeas.training import named_states
 from invmeas.training.assembly import Assembly
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
 from invmeas.training.finishing import finish
+from invmeas.training.hidden import HiddenForms
+from invmeas.training.hidden_course import HiddenCourse
 from invmeas.training.journal import Journal
 from invmeas.training.multistart import Multistart
 from invmeas.training.problem import Problem
@@ -20,6 +26,8 @@ from invmeas.training.runner import Runner
 from invmeas.training.selection import Selection
 from invmeas.training.settings import Settings
 from invmeas.training.time_scale import LEAST_SKILL, predictability
+
+MOST_COLUMNS = 4  # that are given hidden coordinates unasked, if they fail as a whole state
 
 
 def course(
@@ -39,11 +47,40 @@ def course(
 
 
 def _member(problem: Problem, runner: Runner) -> Steps[Model]:
-    dataset = problem.dataset
+    dataset, data, settings = problem.dataset, problem.observations, problem.settings
     memory = dataset.sampling.memory if dataset.resolved else 0
-    selection = Selection(Assembly(problem.observations, problem.settings), memory)
-    yield from _first_to_satisfy(whole_state(problem), problem, runner, selection)
-    return selection.model(selection.kept())
+    selection = Selection(Assembly(data, settings), memory)
+    columns, named = len(data.names), _named_states(problem)
+    free = dataset.timed and bool(problem.recipe.hidden_scouting) and not (named or data.embedding)
+    free = free and not (
+        settings.known or settings.init or getattr(settings.velocity, "guessed", False)
+    )
+    asked = free and (data.dimension or 0) > columns
+    open_ended = free and data.dimension is None and (columns == 1 or settings.velocity is None)
+    if not asked and not (open_ended and columns == 1 and not may_be_scalar(data.series)):
+        proposals = named or whole_state(problem, problem.blank)
+        if open_ended and columns == 1:  # hidden coordinates are a likelier cure than a new start
+            proposals = (replace(proposal, attempts=1) for proposal in proposals)
+        yield from _first_to_satisfy(proposals, problem, runner, selection)
+        kept = selection.kept()
+        doubted = columns == 1 or (columns <= MOST_COLUMNS and not _satisfied(selection, True))
+        if not (open_ended and doubted and (dataset.resolved or (columns == 1 and data.even))):
+            return selection.model(kept)
+        selection.finalists[:] = [kept]
+    forms = HiddenForms(problem)
+    selection = selection.scored_since(forms.since, dataset.sampling.memory)
+    return selection.model((yield from HiddenCourse(forms, runner, selection).run()))
+
+
+def _named_states(problem: Problem) -> Iterable[Proposal] | None:
+    """The proposals for a state whose hidden coordinates the user has named, if there are any."""
+    init = problem.settings.init
+    if init is not None and not init.members[0].sde.whole:
+        return named_states.from_earlier(problem)
+    if problem.settings.order == 2:
+        return whole_state(problem, partial(named_states.with_velocities, problem))
+    names = named_states.coordinates(problem)
+    return named_states.from_law(problem, names) if names else None
 
 
 def _first_to_satisfy(
@@ -100,9 +137,10 @@ def _clocks(candidate: Candidate, factor: float | None) -> bool:
 
 
 def _satisfied(selection: Selection, timed: bool) -> bool:
-    """Whether the kept candidate holds its verdict, and uses the times if those are `timed`."""
+    """Whether the kept candidate holds its verdict on the data's time, or no other could."""
     kept = selection.kept()
-    return not selection.verdict(kept).failed and (kept.clocked or not timed)
+    verdict = selection.verdict(kept)
+    return verdict.blames_data or (not verdict.failed and (kept.clocked or not timed))
 
 
 def _keep_freed_memory() -> None:

@@ -47,12 +47,17 @@ class SDEDataModule(LightningDataModule):
         if settings is self._settings:
             return
         dimension, lag = self.options.get("dimension"), self.options.get("lag")
-        lag = None if lag == "auto" else lag
+        delays, lag = lag is not None or settings.needs_delays, None if lag == "auto" else lag
         if settings.init is not None:
             embedding = settings.init.members[0].provenance.embedding
             dimension = dimension or len(settings.init.names)
             lag = lag or (embedding.lag if embedding else None)
-        options: dict[str, Any] = self.options | {"dimension": dimension, "lag": lag}
+            delays = lag is not None
+        options: dict[str, Any] = self.options | {
+            "dimension": dimension,
+            "lag": lag,
+            "delays": delays,
+        }
         self.whole = prepare(self.samples, self.times, **options)
         self.fitted = self.whole.split(self.holdout)[0] if self.holdout else self.whole
         self._settings = settings

@@ -17,6 +17,7 @@ from invmeas.training.recipe import Stage
 
 STILL = 1e-3  # a round that changes the drift and the diffusion by less than this share is idle
 STRAYED = 0.7  # a change of the drift beyond which the paths linearised for this round mislead
+PATIENCE = 3  # rounds
 FAR = 0.2  # a change of the drift in a stage's last round, which shows that it was not settling
 
 Result = TypeVar("Result")
@@ -39,6 +40,7 @@ class Descent:
         self.ending: str | None = None
         self.terms: dict[str, float] = {}  # of the lowest loss in this round
         self.losses: list[float] = []  # every loss evaluated in this round
+        self.openings: list[float] = []  # the first of each round
         self.curvatures: dict[Objective, Tensor] = {}  # of the terms, when last asked for
         self.sound = copy.deepcopy(self.sde.state_dict())  # as the last whole round left them
 
@@ -51,7 +53,9 @@ class Descent:
         self.guarded(self._refresh)
 
     def loss(self) -> Tensor:
-        terms = {objective.name: objective.loss() for objective in self.objectives}
+        terms: dict[str, Tensor] = {}
+        for objective in self.objectives:
+            terms[objective.name] = terms.get(objective.name, 0) + objective.loss()
         total = torch.stack(list(terms.values())).sum()
         value = float(total.detach().nan_to_num(math.inf, math.inf, math.inf))
         if value <= min(self.losses, default=math.inf):
@@ -76,6 +80,8 @@ class Descent:
             done = remaining < enough
             idle = gain < tolerance and (max(changes) < STILL or remaining < 3 * enough)
         self.idle_rounds = self.idle_rounds + 1 if idle else 0
+        if self.candidate.dataset.partial:
+            done |= self._stalled()
         if tolerance > 0 and (done or self.idle_rounds >= 2 or not gain > 0):
             self.ending = CONVERGED
         elif self.rounds >= self.stage.rounds:
@@ -125,6 +131,15 @@ class Descent:
         if variances is not None:
             self.sde.velocity.adapt_prior(variances[self.sde.blocks["velocity"]])
         self.before = self._behaviour()
+
+    def _stalled(self) -> bool:
+        """Whether the last few rounds have begun no lower than an earlier one.
+
+        A hidden state moves with the parameters, and takes back much of what a step has gained.
+        """
+        self.openings.append(self.losses[0])
+        earlier, latest = self.openings[:-PATIENCE], self.openings[-PATIENCE:]
+        return bool(earlier) and min(latest) > min(earlier) - PATIENCE * self.stage.tolerance
 
     def _fail(self, cause: str) -> None:
         self.ending = f"failed: {cause}"

@@ -31,6 +31,11 @@ class Problem:
     settings: Settings
     seed: int
 
+    @property
+    def resampled(self) -> bool:
+        """Whether the observations are a bootstrap, whose records are blocks of the data's."""
+        return self.settings.bootstrap or (self.settings.members or 1) > 1
+
     @cached_property
     def recipe(self) -> Recipe:
         return self.settings.stages()
@@ -47,13 +52,15 @@ class Problem:
         """The observations, taken for the state."""
         data, device, (centre, scale) = self.observations, self.settings.device, self.units
         states = (as_tensor(data.states) - centre).div_(scale).to(device)
+        gaps = None if data.missing is None else torch.from_numpy(data.missing).to(device)
         return Dataset(
-            states,
+            states if gaps is None else states.masked_fill(gaps, torch.nan),
             as_tensor(data.times, device),
             torch.from_numpy(np.array(data.record)).to(device),
             states=states,
             weights=as_tensor(data.weights, device),
             seed=self.seed,
+            partial=gaps is not None,
             lag=data.embedding.lag if data.embedding else None,
         )
 
@@ -83,7 +90,7 @@ class Problem:
         units: tuple[Tensor, Tensor],
         *,
         known: Mapping[Any, str] | None = None,
-        diffusion: Any = "full",
+        diffusion: Any = "auto",
         unforced: tuple[int, ...] = (),
     ) -> Candidate:
         """An unfitted SDE for the states of `dataset`, which have these `names` and `units`.

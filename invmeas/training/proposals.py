@@ -1,7 +1,7 @@
 """The forms that a fit tries for a state that is observed whole, and where each starts."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from torch import nn
@@ -36,11 +36,11 @@ class Proposal:
     on_trial: bool = False
 
 
-def whole_state(problem: Problem) -> Iterator[Proposal]:
-    """From the simplest form to the most flexible."""
+def whole_state(problem: Problem, pose: Callable[[nn.Module], Candidate]) -> Iterator[Proposal]:
+    """From the simplest form to the most flexible. `pose` makes the unfitted SDE of each."""
     recipe, tried = problem.recipe, velocities(problem.settings, problem.observations)
     for velocity in tried:
-        blank, last = problem.blank(velocity), velocity is tried[-1]
+        blank, last = pose(velocity), velocity is tried[-1]
         attempts = min(ATTEMPTS, recipe.starts) if last else 1
         groups = _groups(blank, problem.settings)
         yield Proposal(blank, groups, recipe.scouting, recipe.finishing, attempts, not last)
@@ -63,7 +63,7 @@ def velocities(settings: Settings, observations: Observations) -> list[nn.Module
     tested = any(stage.test_form for stage in settings.stages().finishing)
     if not tested or observations.embedding is not None:
         return [MLP()]
-    dimension = len(observations.names)
+    dimension = settings.order * len(observations.names)
     return [*(Polynomial(degree) for degree in DEGREES if dimension in DEGREES[degree]), MLP()]
 
 

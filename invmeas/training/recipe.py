@@ -58,20 +58,33 @@ class Stage:
 
 
 #: The lists of stages that a recipe has.
-PARTS = ("scouting", "finishing", "reversible", "hidden")
+PARTS = (
+    "scouting",
+    "finishing",
+    "reversible",
+    "hidden_scouting",
+    "hidden_finishing",
+    "hidden_final",
+    "mending",
+)
 
 
 @dataclass(frozen=True)
 class Recipe:
     """`scouting` runs from up to `starts` starting fields, and `finishing` from the best.
 
-    `reversible` fits the flow without a current, and `hidden` a state that is only partly observed.
+    `reversible` fits the flow without a current. The `hidden` lists fit free hidden coordinates:
+    each form, the promising ones, and the kept one on all the rows. `mending` runs if that one
+    loses its paths. Without them, one signal gets delay coordinates.
     """
 
     scouting: tuple[Stage, ...]
     finishing: tuple[Stage, ...] = ()
     reversible: tuple[Stage, ...] = ()
-    hidden: tuple[Stage, ...] = ()
+    hidden_scouting: tuple[Stage, ...] = ()
+    hidden_finishing: tuple[Stage, ...] = ()
+    hidden_final: tuple[Stage, ...] = ()
+    mending: tuple[Stage, ...] = ()
     starts: int = 1
     diffusion: float = FIRST_DIFFUSION  # to start from, at unit variance and speed
 

@@ -3,7 +3,10 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import SDE, by_columns
 from invmeas.objectives import Prior, Stationarity
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
@@ -15,8 +18,10 @@ from invmeas.training.runner import can_run
 from invmeas.training.selection import Selection
 from invmeas.training.starts import contraction
 
-TEST = Stationarity(budget=10_000, features=[40, 240, 300], slack=0.003)
-CHANCE = 3.0  # standard deviations of a chi-squared statistic
+TEST = Stationarity(budget=10_000, features=[20, 40, 80], slack=0.003)
+CHANCE = 4.0  # standard deviations of its statistic
+REPLICAS = 4
+MIXING_STEPS = 30  # of the integrator, from one replica to the next
 
 
 def reversible_flow(search: Multistart, selection: Selection) -> Steps[Candidate | None]:
@@ -31,11 +36,33 @@ def reversible_flow(search: Multistart, selection: Selection) -> Steps[Candidate
         return None
     [candidate] = yield from search.scout([contraction(dataset)], [first], 0)
     with torch.no_grad():
-        test = TEST.attached(candidate.sde, dataset)
-        moments = len(test.gram)
-        if not 2 * test.loss() < moments + CHANCE * (2 * moments) ** 0.5:
+        some = dataset.subset(dataset.choose(len(dataset), TEST.budget))
+        test, by_chance = (
+            TEST.attached(candidate.sde, some),
+            _statistics_by_chance(candidate.sde, some),
+        )
+        if not test.loss() < by_chance.mean() + CHANCE * by_chance.std().maximum(
+            by_chance.mean().sqrt()
+        ):
             return None
         errors = covariance(candidate.sde, [Prior().attached(candidate.sde, dataset), test], {})
-    if errors is not None and field_error(candidate.sde, dataset, errors) < LOOSE:
+    if (
+        candidate.sde.velocity.guessed
+        and errors is not None
+        and field_error(candidate.sde, dataset, errors) < LOOSE
+    ):
         return None  # the form rules a current out, and the usual stages are more exact
     return (yield from finish(replace(candidate, reversible=True), later, search.runner, selection))
+
+
+def _statistics_by_chance(sde: SDE, dataset: Dataset) -> Tensor:
+    """The test's statistic on samples of the model itself, as many as the dataset has."""
+    step, integrator = (
+        sde.time_step(dataset.draw(1000)),
+        sde.integrator(dataset.generator(), torch.float32),
+    )
+    states, statistics = by_columns(dataset.states.float()), []
+    for _ in range(REPLICAS):
+        states = integrator.advance(states, MIXING_STEPS * step / 2, step / 2)
+        statistics.append(TEST.attached(sde, replace(dataset, states=states.double())).loss())
+    return torch.stack(statistics)

@@ -12,6 +12,7 @@ from invmeas.errors import SolveError
 from invmeas.objectives import Objective, Prior, Regression
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Descent, Steps
+from invmeas.training.enclosure import enclosed
 from invmeas.training.identifiability import fixes_time_scale
 from invmeas.training.information import covariance
 from invmeas.training.journal import Entry, Journal
@@ -70,7 +71,8 @@ class Runner:
                 entry = self.journal.record(_entry(descent))
         if entry["states"] is not None:
             dataset = replace(dataset, states=entry["states"].to(dataset.states))
-        return replace(candidate, dataset=dataset, entries=(*candidate.entries, entry))
+            candidate = enclosed(replace(candidate, dataset=dataset))
+        return replace(candidate, entries=(*candidate.entries, entry))
 
 
 def _entry(descent: Descent) -> Entry:
@@ -103,5 +105,7 @@ def _held(sde: SDE, blocks: Sequence[str]) -> Iterator[None]:
         yield
     finally:
         for parameter in held:
-            parameter.requires_grad_(True)
+            parameter.requires_grad = (
+                True  # the method raises if a `torch.func` transform is active
+            )
         sde.zero_grad()

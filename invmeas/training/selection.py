@@ -57,6 +57,10 @@ class Selection:
         level = within_chance([self.errors(candidate) for candidate in clocked])
         return [candidate for candidate, kept in zip(clocked, level, strict=True) if kept]
 
+    def scored_since(self, since: Sequence[float], memory: int) -> "Selection":
+        """The same finalists and verdicts, to be compared on other forecasts."""
+        return Selection(self.assembly, memory, since, self.finalists, {}, self._models)
+
     def leader(self) -> Candidate:
         """The finalist that would be kept if its verdict allows."""
         return self.contenders(self._listed())[0]
@@ -78,6 +82,10 @@ class Selection:
         if candidate not in self._errors:
             self._errors[candidate] = self._trial.errors(self.assembly.snapshot(candidate))
         return self._errors[candidate]
+
+    def mean_error(self, candidate: Candidate) -> float:
+        """Of its forecasts, as a geometric mean over the leads."""
+        return float(self.errors(candidate).nanmean(1).log().mean().exp())
 
     def model(self, candidate: Candidate) -> Model:
         """With its verdict."""

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from invmeas.arrays import whole_number
+from invmeas.dynamics import Velocity
 from invmeas.errors import InputError
 from invmeas.fitted import load
 from invmeas.objectives import Objective
@@ -26,6 +27,7 @@ class Settings:
     diffusion: Any = None
     sensor_noise: Any = None
     known: Mapping[Any, str] | None = None
+    order: int = 1
     period: float | None = None
     members: int | None = None
     bootstrap: bool = False
@@ -46,10 +48,18 @@ class Settings:
             raise InputError(f"objectives is a list of invmeas.Objective, not {self.objectives!r}")
         if self.period is not None and not self.period > 0:
             raise InputError(f"period must be positive, not {self.period!r}")
+        whole_number(self.order, "order", 2)
         if self.members is not None:
             whole_number(self.members, "members")
         if isinstance(self.init, str | os.PathLike):
             object.__setattr__(self, "init", load(self.init, velocity=self.velocity))
+
+    @property
+    def needs_delays(self) -> bool:
+        """Whether one signal must be embedded, as the recipe or the velocity cannot hide a state."""
+        velocity = self.velocity
+        rigid = velocity is not None and not (isinstance(velocity, Velocity) and velocity.dense)
+        return self.order == 1 and (rigid or not Recipe.of(self.recipe).hidden_scouting)
 
     def stages(self) -> Recipe:
         """The recipe, with the loss, the mesh and the objectives that were asked for."""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from scipy.signal import find_peaks
 from torch import Tensor
 
 from invmeas.data.dataset import Dataset
+from invmeas.data.peaks import peaks_of
 from invmeas.dynamics import SDE
 from invmeas.dynamics.integrate import held
 
@@ -49,7 +49,10 @@ def readings(sde: SDE, dataset: Dataset) -> list[Reading]:
             break
     table = torch.stack(skills)
     relative = gaps / gaps.max()
-    within_a_step, halves = torch.logspace(-2, 0, 8)[:-1], torch.arange(2, 2 * len(table) - 1) / 2
+    within_a_step, halves = (
+        torch.logspace(-2, 0, 8, dtype=torch.float64)[:-1],
+        torch.arange(2, 2 * len(table) - 1).double() / 2,
+    )
     spans = torch.cat([within_a_step, halves]).to(gaps)  # of the longest gap, in steps
     position = (spans[:, None] * relative).clamp(max=len(table) - 1.001)
     below = position.long()
@@ -78,11 +81,10 @@ def predictability(dataset: Dataset) -> float:
 def first_return(correlation: Tensor) -> float:
     """The lag of a correlation's first clear peak that no later one overshadows, or infinity."""
     values = correlation.cpu().numpy()
-    peaks, found = find_peaks(values, prominence=0.12)
-    if not len(peaks):
+    if not (found := peaks_of(values, 0.12)):
         return math.inf
-    heights = found["prominences"][peaks <= 3.5 * peaks[0]]
-    top = int(peaks[(heights > 0.6 * heights.max()).argmax()])
+    near = [peak for peak in found if peak.index <= 3.5 * found[0].index]
+    top = next(p.index for p in near if p.prominence > 0.6 * max(q.prominence for q in near))
     before, peak, after = values[top - 1 : top + 2].tolist()
     return top + (after - before) / (2 * (2 * peak - before - after) + 1e-300)
 
