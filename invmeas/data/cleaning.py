@@ -1,6 +1,7 @@
 """Faults of the sensor: dead and copied channels, outliers, the digitiser's steps."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -72,7 +73,7 @@ def without_outliers(
     if values is given:
         return tuple(series)
     parts = np.split(values, np.cumsum([len(record) for record in series])[:-1])
-    return tuple(Series(part, record.times) for part, record in zip(parts, series, strict=True))
+    return tuple(replace(record, values=part) for part, record in zip(parts, series, strict=True))
 
 
 def _outlying_rows(column: Array) -> Array:
@@ -121,6 +122,5 @@ def dithered(series: Sequence[Series], steps: Array) -> Sequence[Series]:
         return series
     rng = np.random.default_rng(0)
     return [
-        Series(record.values + steps * rng.uniform(-0.5, 0.5, record.values.shape), record.times)
-        for record in series
+        replace(r, values=r.values + steps * rng.uniform(-0.5, 0.5, r.values.shape)) for r in series
     ]

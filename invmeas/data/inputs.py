@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from invmeas.data.clock import timed_record
+from invmeas.data.drivers import by_record, column_names, with_inputs_apart
 from invmeas.data.series import Array, Series
 from invmeas.errors import InputError
 from invmeas.io.recording import MAX_COORDINATES, Recording, stack_note
@@ -16,7 +17,7 @@ from invmeas.io.recording import MAX_COORDINATES, Recording, stack_note
 class Records:
     """Records of the same `channels`, each in order of time or untimed.
 
-    `angles` and `skip` are those of a `Recording`.
+    `angles` and `skip` are those of a `Recording`, and `inputs` are the names of the inputs.
     """
 
     series: tuple[Series, ...]
@@ -25,9 +26,12 @@ class Records:
     notes: tuple[str, ...]
     angles: Mapping[str, float]
     skip: int | None
+    inputs: tuple[str, ...] = ()
 
 
-def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = None) -> Records:
+def as_records(
+    samples: Any, times: Any = None, names: Sequence[str] | None = None, inputs: Any = None
+) -> Records:
     """Check and convert whatever `prepare` takes. Nothing is judged an outlier, or too short."""
     notes: list[str] = []
     periods, skip = [], None
@@ -49,7 +53,7 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
         notes.append(f"{stack_note('the array', samples.shape)} {advice}")
     clocks = _times_of_each(times, len(records)) if several else [times]
 
-    series, are_dated, labels = [], set(), None
+    tables, labels = [], None
     for record, stamps in zip(records, clocks, strict=True):
         if hasattr(record, "iloc"):
             from invmeas.data.frames import unpack_frame  # pandas is slow to import
@@ -61,19 +65,54 @@ def as_records(samples: Any, times: Any = None, names: Sequence[str] | None = No
                 record = record[:, [titles.index(label) for label in labels]]
             elif len(titles) > 1:
                 raise InputError(f"The records differ in their columns: {labels} and {titles}.")
-        values = _as_values(record)
-        if stamps is None:
-            series.append(Series(values, None))
-            continue
-        series.append(timed_record(values, stamps, notes))
-        are_dated.add(series[-1].last_dates is not None)
+        tables.append((_as_values(record), stamps))
+    arrays, clocks = [values for values, _ in tables], [stamps for _, stamps in tables]
+    columns = _channel_names(arrays, names or labels)
+    arrays, columns, driving = _with_input_columns(arrays, columns, inputs)
+    series = [
+        Series(values, None) if stamps is None else timed_record(values, stamps, notes)
+        for values, stamps in zip(arrays, clocks, strict=True)
+    ]
+    are_dated = {record.last_dates is not None for record in series if record.times is not None}
     if len(are_dated) > 1:
         raise InputError("Some records are timed by dates and others by numbers; use one kind.")
-    channels = _channel_names(series, names or labels)
-    angles = {name: period for name, period in zip(channels, periods, strict=False) if period}
+    if driving:
+        series = [with_inputs_apart(r, [*map(columns.index, driving)]) for r in series]
+    angles = {name: period for name, period in zip(columns, periods, strict=False) if period}
     return Records(
-        tuple(series), channels, True in are_dated, tuple(dict.fromkeys(notes)), angles, skip
+        tuple(series),
+        tuple(name for name in columns if name not in driving),
+        True in are_dated,
+        tuple(dict.fromkeys(notes)),
+        {name: period for name, period in angles.items() if name not in driving},
+        skip,
+        driving,
     )
+
+
+def _with_input_columns(
+    arrays: list[Array], columns: tuple[str, ...], inputs: Any
+) -> tuple[list[Array], tuple[str, ...], tuple[str, ...]]:
+    """The records with the inputs among their columns, all the names, and those of the inputs."""
+    if inputs is None or (isinstance(inputs, list | tuple | Mapping) and not inputs):
+        return arrays, columns, ()
+    if names := column_names(inputs):
+        if not set(names) < set(columns) or len(set(names)) < len(names):
+            raise InputError(
+                f"inputs={[*names]} must name some of {', '.join(columns)}, but not all."
+            )
+        return arrays, columns, names
+    parts, names = by_record(inputs, [*map(len, arrays)])
+    count = parts[0].shape[1]
+    if len(names) != count:
+        letter = next(u for u in ("u", "input") if not {u, f"{u}0"} & set(columns))
+        names = (letter,) if count == 1 else tuple(f"{letter}{k}" for k in range(count))
+    if shared := set(names) & set(columns):
+        raise InputError(
+            f"{min(shared)!r} is both a column and an input. If the samples hold the inputs, give "
+            f"their names instead: inputs={[*names]}."
+        )
+    return [np.hstack(pair) for pair in zip(arrays, parts, strict=True)], columns + names, names
 
 
 def default_names(width: int) -> tuple[str, ...]:
@@ -139,8 +178,8 @@ def _as_values(record: Any) -> Array:
     return np.where(infinite, np.nan, values) if infinite.any() else values
 
 
-def _channel_names(series: list[Series], names: Sequence[str] | None) -> tuple[str, ...]:
-    width, *others = sorted({record.values.shape[1] for record in series})
+def _channel_names(arrays: list[Array], names: Sequence[str] | None) -> tuple[str, ...]:
+    width, *others = sorted({values.shape[1] for values in arrays})
     if others:
         raise InputError(f"The records differ in their number of columns: {[width, *others]}.")
     if names is None:

@@ -15,17 +15,25 @@ class Series:
     """One record: `values` (n, c) with NaN for gaps, at increasing `times` (n,) or in no order.
 
     A dated record also keeps its `last_dates` as they were given, from which forecasts count on.
+    `driving` holds the inputs, if there are any.
     """
 
     values: Array
     times: Array | None
     last_dates: Array | None = None
+    driving: Array | None = None
+
+    @property
+    def inputs(self) -> Array:
+        """(n, k), without gaps."""
+        return self.values[:, :0] if self.driving is None else self.driving
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | Array) -> "Series":
-        return Series(self.values[rows], None if self.times is None else self.times[rows])
+        times, driving = (None if x is None else x[rows] for x in (self.times, self.driving))
+        return Series(self.values[rows], times, driving=driving)
 
 
 def sampling(clocks: Iterable[Array | None]) -> tuple[float | None, bool]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from invmeas.data import Series
 from invmeas.data.cleaning import digitiser_steps, dithered
@@ -46,7 +45,7 @@ class Judgement:
     generator: torch.Generator
 
     @staticmethod
-    def of(member: Member, records: Sequence[Series], inputs: Tensor | None = None) -> "Judgement":
+    def of(member: Member, records: Sequence[Series]) -> "Judgement":
         about = member.provenance
         stride = max(1, member.step / (about.spacing or member.step))
         kept = _excerpt(sum(map(len, records)), min(ROWS * stride, MOST_ROWS))
@@ -59,7 +58,7 @@ class Judgement:
             )
             for r, s in zip(records, smooth, strict=True)
         ]
-        track = member.track(stamped, None if inputs is None else inputs[kept])
+        track = member.track(stamped)
         if (rows := int(track.observed.isfinite().any(1).sum())) < FEWEST_ROWS:
             raise InputError(f"a verdict needs {FEWEST_ROWS} samples at least, and has {rows}")
         pairs = int(((track.times.diff() > 0) & (track.record.diff() == 0)).sum())

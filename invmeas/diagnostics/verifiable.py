@@ -5,7 +5,7 @@ from typing import Any
 from invmeas.diagnostics.judgement import Judgement
 from invmeas.model import Verdict
 from invmeas.model.estimated import Estimated
-from invmeas.model.history import as_histories, as_inputs, timed_histories
+from invmeas.model.history import as_histories, timed_histories
 
 
 class Verifiable(Estimated):
@@ -35,13 +35,12 @@ class Verifiable(Estimated):
         """
         about = self.members[0].provenance
         if about.spacing and (about.embedding or len(about.channels) == 1):
-            records = timed_histories(about, samples, times)
+            records = timed_histories(self.members[0], samples, times, inputs)
         else:
-            records, _ = as_histories(about, samples, times)
-        driving = as_inputs(self.members[0], inputs, sum(map(len, records)))
+            records = as_histories(self.members[0], samples, times, inputs)
         verdicts = []
         for member in self.members:
-            judgement = Judgement.of(member, records, driving)
+            judgement = Judgement.of(member, records)
             verdicts.append(judgement.verdict(member, judgement.survey(member)))
         return _worst(verdicts)
 

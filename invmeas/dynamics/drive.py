@@ -80,9 +80,14 @@ class Drive:
     def _with_season(self, values: Tensor, times: Tensor) -> Tensor:
         if not self.layout.season:
             return values
-        orders = torch.arange(1, self.layout.harmonics + 1).to(times)
-        phases = math.tau * (times / self.layout.season)[..., None] * orders
-        return torch.cat([values, torch.stack([phases.cos(), phases.sin()], -1).flatten(-2)], -1)
+        return torch.cat([values, self.harmonics(self.layout, times)], -1)
+
+    @staticmethod
+    def harmonics(layout: Layout, times: Tensor) -> Tensor:
+        """The cosine and the sine of each of the season's, (..., 2 harmonics)."""
+        orders = torch.arange(1, layout.harmonics + 1).to(times)
+        phases = math.tau * (times / (layout.season or 1))[..., None] * orders
+        return torch.stack([phases.cos(), phases.sin()], -1).flatten(-2)
 
 
 def _cubics(

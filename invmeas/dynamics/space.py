@@ -30,6 +30,7 @@ class Layout:
     held: tuple[int, ...] = ()  # the inputs that change in steps
     season: float | None = None  # the period of a cycle that drives the system
     harmonics: int = 0  # of that cycle
+    reach: tuple[tuple[float, float], ...] = ()  # a box beyond the limits, where a law still holds
 
     @property
     def dimension(self) -> int:
@@ -93,6 +94,11 @@ class StateSpace(nn.Module):
         turns[..., angles] = (gap.detach()[..., angles] / math.tau).round()
         return gap - math.tau * turns
 
+    def wrapped(self, states: Tensor) -> Tensor:
+        """States, or their first coordinates, with each angle within the turn of the box."""
+        middle = states.new_tensor([sum(ends) / 2 for ends in self.layout.box[: states.shape[-1]]])
+        return middle + self.difference(states, middle) if self.angles else states
+
     def features(self, points: Tensor) -> Tensor:
         """What a standardised velocity reads: each angle's cosine in its place, its sine last."""
         if not self.angles:
@@ -133,13 +139,17 @@ class StateSpace(nn.Module):
         return drift
 
     def walls(self) -> Tensor:
-        """The bounds (2, d) in standardised coordinates, infinite where there are none."""
+        """The bounds in standardised coordinates."""
+        return self.standardise(self.bounds())
+
+    def bounds(self) -> Tensor:
+        """(2, d) in the user's units, and infinite where there are none."""
         walls = self.centre.new_tensor([[-math.inf], [math.inf]]).repeat(1, self.dimension)
         for axis, interval in self.layout.bounds.items():
             for side, bound in enumerate(interval):
                 if bound is not None:
                     walls[side, axis] = bound
-        return self.standardise(walls)
+        return walls
 
     def reflection(self, dtype: torch.dtype) -> Field | None:
         """The map that mirrors states back across the bounds, or None without any."""
@@ -150,7 +160,8 @@ class StateSpace(nn.Module):
 
     def _limits(self, dtype: torch.dtype, width: int) -> Tensor:
         """Those of points of that `width`. Drivers have none."""
-        limits = self.limits.to(dtype)
+        limits, reach = self.limits.to(dtype), self.layout.reach
+        limits = limits.new_tensor(reach).T if reach else limits
         if width == self.dimension:
             return limits
         endless = limits.new_tensor([[-math.inf], [math.inf]])

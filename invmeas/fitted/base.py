@@ -8,7 +8,6 @@ from invmeas.analysis.physical import Physical
 from invmeas.errors import InputError
 from invmeas.fitted.adapter import TorchSDE
 from invmeas.fitted.forecast import Forecast
-from invmeas.model.history import timed_histories
 from invmeas.report import notebook
 
 if TYPE_CHECKING:
@@ -25,8 +24,7 @@ class Fitted(Physical):
         self, history: Any, leads: Any, times: Any = None, *, seed: int = 0, inputs: Any = None
     ) -> Forecast:
         forecast = super().forecast(history, leads, times, seed=seed, inputs=inputs)
-        [record] = timed_histories(self.members[0].provenance, history, times)
-        return Forecast.after(record, forecast)
+        return Forecast.of(forecast)
 
     forecast.__doc__ = Physical.forecast.__doc__
 

@@ -27,7 +27,8 @@ class Forecast(Simulated):
     recent: Series
 
     @staticmethod
-    def after(history: Series, forecast: Simulated) -> "Forecast":
+    def of(forecast: Simulated) -> "Forecast":
+        history: Series = forecast.history  # type: ignore[assignment]
         before = np.asarray(history.times) - np.asarray(history.times)[-1]
         rows = min(max(FEWEST_ROWS, int((before >= -3 * forecast.leads.max()).sum())), MOST_ROWS)
         return Forecast(**vars(forecast), recent=Series(history.values[-rows:], before[-rows:]))

@@ -18,7 +18,7 @@ from invmeas.model import checkpoint
 from invmeas.model.density import Density, default_grid, steady_masses
 from invmeas.model.doubts import CLOCK_DOUBTS
 from invmeas.model.forecast import Forecast, forecast
-from invmeas.model.history import as_inputs
+from invmeas.model.history import as_drivers, as_inputs
 from invmeas.model.member import Member
 from invmeas.model.smoothing import Smoothed, smooth
 from invmeas.model.times import as_moments
@@ -81,21 +81,35 @@ class Process(ABC):
         points = self._points(self._states(x)[0], inputs)
         return answer(torch.stack([m.own_diffusion(points) for m in self.members]).mean(0), x)
 
-    def density(self, grid: Grid | None = None) -> Density:
-        """The Fokker-Planck steady state, on `grid` or on a box around the data."""
+    def density(self, grid: Grid | None = None, *, inputs: Any = None) -> Density:
+        """The Fokker-Planck steady state, on `grid` or on a box around the data.
+
+        A driven model has one for each setting of its `inputs`.
+        """
+        self._require_long_run("density")
         if grid is None:
             grid = default_grid(self.members[0].sde)
         if not (isinstance(grid, Grid) and grid.dimension == len(self.names)):
             raise InputError(f"grid must be a Grid over {', '.join(self.names)}, not {grid!r}")
-        masses = torch.stack([steady_masses(m.sde, m.pool, grid) for m in self.members])
+        held = zip(self.members, self._held(inputs), strict=True)
+        masses = torch.stack([steady_masses(m.sde, m.pool, grid, drivers) for m, drivers in held])
         return Density(masses.mean(0).cpu().numpy(), grid)
 
-    def sample(self, n: int, seed: int | None = None) -> np.ndarray:
-        """`n` states (n, d) from the stationary measure."""
+    def sample(self, n: int, seed: int | None = None, *, inputs: Any = None) -> np.ndarray:
+        """`n` states (n, d) from the stationary measure.
+
+        A driven model's are for one setting of its `inputs`, or else for all that it was fitted to.
+        """
+        self._require_long_run("sample")
+        return self.typical_states(n, seed, inputs=inputs)
+
+    def typical_states(self, n: int, seed: int | None = None, *, inputs: Any = None) -> np.ndarray:
+        """As `sample`, but a model that does not settle gives states near the data's."""
         n, generator = whole_number(n, "the number of samples", least=0), _generator(seed)
         require(8 * COPIES * (1 + len(self.names)), n, "samples", self.members[0].pool.device)
-        shares = zip(self.members, torch.arange(n).tensor_split(len(self.members)), strict=True)
-        states = torch.cat([m.own_samples(len(share), generator) for m, share in shares])
+        held = [None] * len(self.members) if inputs is None else self._held(inputs)
+        shares = zip(self.members, torch.arange(n).tensor_split(len(held)), held, strict=True)
+        states = torch.cat([m.own_samples(len(share), generator, u) for m, share, u in shares])
         return states.cpu()[torch.randperm(n, generator=generator)].numpy()
 
     def simulate(
@@ -119,6 +133,11 @@ class Process(ABC):
         require(each, len(points), f"paths at {len(moments):,} times", points.device)
         if not len(points) or not points.isfinite().all():
             raise InputError("start must hold at least one state, and only finite values")
+        if (outside := (points != points.clamp(*first.sde.space.bounds())).any(1)).any():
+            raise InputError(
+                f"the start {points[outside][0].tolist()} lies outside the model's bounds: fit "
+                "with other bounds=, or with bounds={} for none"
+            )
         generator = _generator(seed) if noise else None
         shares = zip(self.members, points.tensor_split(len(self.members)), strict=True)
         paths = [
@@ -160,10 +179,22 @@ class Process(ABC):
         if "time_scale" in self.undetermined:
             raise InputError(f"{purpose} needs the model's time scale: fit it with timestamps")
 
+    def _require_long_run(self, what: str) -> None:
+        if not all(member.provenance.stationary for member in self.members):
+            raise InputError(
+                f"the model is not known to settle, so it has no long-run {what} to offer: use "
+                "simulate or forecast from a start of your own"
+            )
+
+    def _held(self, inputs: Any) -> list[Tensor]:
+        """Each member's standardised drivers (k,), for one setting of the `inputs`."""
+        point = self._points(self.members[0].sde.space.centre[None], inputs)[0]
+        return [m.sde.space.standardise(point)[len(self.names) :] for m in self.members]
+
     def _points(self, states: Tensor, inputs: Any) -> Tensor:
-        """States (n, d), each followed by its inputs."""
-        values = as_inputs(self.members[0], inputs, len(states))
-        return states if values is None else with_inputs(states, values)
+        """States (n, d), each followed by its drivers."""
+        drivers = as_drivers(self.members[0], inputs, len(states))
+        return with_inputs(states, drivers) if drivers.shape[1] else states
 
     def _velocities(self, x: Any, inputs: Any = None) -> Tensor:
         """Each member's v at the states `x`, along a new first axis."""

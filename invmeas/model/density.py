@@ -1,12 +1,13 @@
 """A fitted model's steady state on a grid."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
-from invmeas.dynamics import SDE
+from invmeas.dynamics import SDE, with_inputs
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid, stationary_density
 from invmeas.fokker_planck.density import representable, widened
@@ -32,17 +33,28 @@ def default_grid(sde: SDE) -> Grid:
             "model.sample(n) instead"
         )
     corners = sde.space.restore(as_tensor(sde.layout.box, sde.space.centre.device).T)
-    return Grid(corners.T.cpu(), [CELLS[dimension]] * dimension)
+    corners = corners.clamp(*sde.space.bounds())
+    return Grid(corners.T.cpu(), [CELLS[dimension]] * dimension, periodic=sde.layout.angles)
 
 
-def steady_masses(sde: SDE, pool: Tensor, grid: Grid) -> Tensor:
-    """The masses on `grid`, which is in the user's units.
+def steady_masses(sde: SDE, pool: Tensor, grid: Grid, drivers: Tensor) -> Tensor:
+    """The masses on `grid`, which is in the user's units, under standardised `drivers` (k,).
 
     Rare restarts from the `pool` keep its weights among basins that do not exchange mass.
     """
-    cells = Grid(sde.space.standardise(grid.bounds.to(pool).T).T, grid.shape)
-    teleport, source = RESTARTS * float(sde.rate), grid.histogram(sde.space.restore(pool))
-    exact = sde.diffusion_at(cells.centres)
+    space, box = sde.space, sde.space.standardise(grid.bounds.to(pool).T)
+    turns = [axis for axis in space.angles if abs(box[1, axis] - box[0, axis] - math.tau) < 1e-3]
+    if len(turns) < len(space.angles):
+        raise InputError(f"a grid must span one whole turn of each angle, and {grid} does not")
+    if ((box - box.clamp(*space.walls())).abs() > 1e-9).any():
+        raise InputError(f"{grid} reaches beyond the model's bounds, {space.bounds().T.tolist()}")
+    cells = Grid(box.T, grid.shape, periodic=turns)
+    teleport, source = RESTARTS * float(sde.rate), cells.histogram(pool[:, : space.dimension])
+    exact = sde.diffusion_at(with_inputs(cells.centres, drivers))
     matrices = widened(cells, exact, representable(cells, exact)[1])
     diffusion = (lambda _: matrices) if sde.varying else matrices
-    return stationary_density(cells, sde.drift, diffusion, "central", teleport, source)
+
+    def drift(states: Tensor) -> Tensor:
+        return sde.drift(with_inputs(states, drivers))
+
+    return stationary_density(cells, drift, diffusion, "central", teleport, source)

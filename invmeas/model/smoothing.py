@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from invmeas.arrays import in_kind
-from invmeas.model.history import as_inputs, timed_histories
+from invmeas.model.history import timed_histories
 from invmeas.model.member import Member
 
 
@@ -25,13 +25,14 @@ class Smoothed:
 
 def smooth(members: Sequence[Member], samples: Any, times: Any, inputs: Any) -> Smoothed:
     """See `Fitted.smooth`. An ensemble's members add their disagreement."""
-    records = timed_histories(members[0].provenance, samples, times)
-    driving = as_inputs(members[0], inputs, sum(map(len, records)))
+    records, space = timed_histories(members[0], samples, times, inputs), members[0].sde.space
     means, variances = [], []
     for member in members:
-        mean, variance = member.follower.smooth(member.track(records, driving))
+        mean, variance = member.follower.smooth(member.track(records))
         means.append(member.sde.space.restore(mean))
         variances.append(variance * member.sde.space.scale.square())
-    pooled = torch.stack(variances).mean(0) + torch.stack(means).var(0, correction=0)
-    mean, spread = (in_kind(part, samples) for part in (torch.stack(means).mean(0), pooled.sqrt()))
-    return Smoothed(members[0].sde.layout.names, mean, spread)
+    standard = space.standardise(torch.stack(means))
+    offsets = space.difference(standard, standard[0])
+    mean = members[0].own_states(standard[0] + offsets.mean(0))
+    pooled = torch.stack(variances).mean(0) + offsets.var(0, correction=0) * space.scale.square()
+    return Smoothed(space.layout.names, in_kind(mean, samples), in_kind(pooled.sqrt(), samples))

@@ -13,11 +13,17 @@ from invmeas.errors import InputError
 DAY = np.timedelta64(1, "D")
 
 
-def as_moments(times: Any, dated: bool) -> np.ndarray:
-    """Rising `times` on the model's clock, from numbers, durations or dates."""
+def as_clock(times: Any, dated: bool) -> np.ndarray:
+    """One or more times on the model's clock, in any order."""
     numbers, dates = _numbers(times, "times", dated)
     if dates and not dated:
         raise InputError("times are dates, but the model was fitted to plain numbers")
+    return numbers
+
+
+def as_moments(times: Any, dated: bool) -> np.ndarray:
+    """Rising `times` on the model's clock, from numbers, durations or dates."""
+    numbers = as_clock(times, dated)
     if not np.ndim(times):
         raise InputError(f"times lists the moments wanted, the start first: try [0, {times}]")
     if (np.diff(numbers) < 0).any():

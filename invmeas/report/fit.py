@@ -98,7 +98,7 @@ def _densities(
         data = simulation.wrapped(
             rng.choice(observations.states, 3 * POINTS, p=observations.weights)
         )
-        simulated = model.sample(POINTS, seed=0)
+        simulated = model.typical_states(POINTS, seed=0)
         # Delay coordinates cycle through the columns, as `resize` does.
         simulated += np.resize(model.sensor_noise, len(names)) * rng.normal(size=simulated.shape)
         simulated = simulation.wrapped(simulated)

@@ -31,7 +31,7 @@ def overlays(models: Mapping[str, Physical]) -> Iterator[Figure]:
 def _overlay(models: Mapping[str, Physical]) -> Figure:
     figure, [[density, flow, spectrum]] = panels(1, 3, 4.2)
     figure.subplots_adjust(bottom=0.26)
-    samples = [model.sample(SAMPLES, seed=0) for model in models.values()]
+    samples = [model.typical_states(SAMPLES, seed=0) for model in models.values()]
     low, high = np.quantile(np.concatenate(samples)[:, 0], [0.001, 0.999])
     edges = np.linspace(low, high, BINS + 1)
     best, colours = next(iter(models.values())), [f"C{index}" for index in range(len(models))]

@@ -75,7 +75,7 @@ def sweep_page(
             page.image(render(figure), "Models"),
         ]
     if ensemble:
-        picture = render(spread_map(ensemble, ensemble.sample(3000, seed=0)))
+        picture = render(spread_map(ensemble, ensemble.typical_states(3000, seed=0)))
         parts += [page.element("h2", "The runs as an ensemble"), page.image(picture, "Spread")]
     return page.document(title, parts)
 

@@ -67,7 +67,7 @@ class Board(Callback):
         model, dataset = module.model(), module.descent.candidate.dataset  # type: ignore[union-attr]
         data = model.members[0].sde.space.restore(dataset.draw(POINTS).cpu())[:, : len(model.names)]
         try:
-            figure = portrait(model, data.numpy(), model.sample(POINTS, seed=0))
+            figure = portrait(model, data.numpy(), model.typical_states(POINTS, seed=0))
         except InvmeasError:  # a candidate that has no density yet, for which a picture can wait
             return
         self.show("portrait", render(figure, dpi=70))

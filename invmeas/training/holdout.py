@@ -1,5 +1,6 @@
 """Scores of a model on the ends of the records, which it was not fitted to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from invmeas.data import Observations
@@ -7,7 +8,7 @@ from invmeas.diagnostics.holdout import with_holdout
 from invmeas.errors import InputError
 from invmeas.fitted import Fitted
 from invmeas.model import Member
-from invmeas.model.skill import Skill, forecast_skill
+from invmeas.model.skill import Skill, skill_on
 from invmeas.training.datamodule import SDEDataModule
 from invmeas.training.scoring import Trial, energy_score
 from invmeas.training.settings import Settings
@@ -29,14 +30,16 @@ def require_times(data: SDEDataModule, settings: Settings) -> None:
         raise InputError("holdout scores forecasts, which need times: give them, or holdout=0")
 
 
-def score_holdout(model: Fitted, whole: Observations, holdout: float) -> Skill | None:
+def score_holdout(
+    model: Fitted, whole: Observations, holdout: float, leads: Sequence[int] | None = None
+) -> Skill | None:
     """The skill of the model's forecasts, which is also added to its summary and its verdict.
 
     Where there can be none, the summary says why.
     """
-    skill, values, times = None, [r.values for r in whole.series], [r.times for r in whole.series]
+    skill = None
     try:
-        skill = forecast_skill(model, values, times, holdout=holdout)
+        skill = skill_on(model, whole.series, holdout, leads)
         note = str(skill)
     except InputError as error:
         note = f"The last {holdout:.0%} was held out, but cannot be scored: {error}."
