@@ -1,4 +1,4 @@
-"""How often the error bars of physical answers cover the truth, over default fits of synthetic data.
+"""How often the error bars of physical answers cover the truth, in default fits of synthetic data.
 
 The truth is the answer of the law that made the data, which the tests hold to closed forms.
 """

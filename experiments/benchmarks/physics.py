@@ -1,4 +1,4 @@
-"""Processor seconds of each physical answer with its error bar, for default fits of synthetic data."""
+"""Processor seconds of each physical answer and its error, for default fits of synthetic data."""
 
 import time
 from collections.abc import Callable

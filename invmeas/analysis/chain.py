@@ -17,7 +17,6 @@ from invmeas.fokker_planck.density import representable, widened
 from invmeas.linalg import Factors
 
 COARSEST = {1: 512, 2: 48, 3: 16}  # cells along an axis, by dimension
-SHIFT = 0.1  # of the system's rate, in the resolvent
 TRICKLE = 1e-250  # a leak, over the system's rate, that only keeps a solve from being singular
 RIPPLES = 0.1  # twice the share of the mass that may be negative
 PATIENCE = 1e3  # over the system's rate: the wait after which a path has left the data for good
@@ -118,14 +117,9 @@ class Chain:
             raise SolveError("The mesh is too coarse for rates that may be negative.")
         return occupancy / occupancy.sum()
 
-    @cached_property
-    def resolvent(self) -> "Solver":
+    def resolvent(self, shift: float) -> "Solver":
         """Of shift - L, whose largest eigenvalues belong to the slowest modes."""
-        return Solver(self, self.rates, torch.full_like(self.mesh.volumes, self.shift))
-
-    @property
-    def shift(self) -> float:
-        return SHIFT * self.system.rate
+        return Solver(self, self.rates, torch.full_like(self.mesh.volumes, shift))
 
     @cached_property
     def flows(self) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor
 from invmeas.analysis.answer import Estimate
 from invmeas.analysis.chain import COARSEST, TRICKLE, Chain, Solver
 from invmeas.analysis.interpolation import cubic, stencil
-from invmeas.analysis.refinement import Question, settle
+from invmeas.analysis.question import Question
+from invmeas.analysis.refinement import settle
 from invmeas.analysis.swarm import Swarm
 from invmeas.analysis.system import Region, System
 from invmeas.errors import InputError

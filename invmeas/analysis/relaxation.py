@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from invmeas.analysis.answer import Estimate
-from invmeas.analysis.chain import Chain
-from invmeas.analysis.refinement import Question, settle
+from invmeas.analysis.chain import Chain, Solver
+from invmeas.analysis.question import Question
+from invmeas.analysis.refinement import settle
 from invmeas.analysis.system import System, rotation
 from invmeas.errors import SolveError
 
+SHIFT = 0.1  # of the system's rate: small, so that the slowest modes come first
 POWERS = 20  # of the resolvent in a Krylov space, and two more for each eigenvalue that is wanted
 CONVERGED = 1e-2  # the residual of a mode that counts, over its eigenvalue of the resolvent
 ROUNDING = 1e-7  # of the shift: a slower rate has lost too many digits in the resolvent
@@ -34,9 +36,11 @@ class Modes:
 
     @staticmethod
     @torch.no_grad()
-    def of(chain: Chain, functions: Tensor, powers: int, *, adjoint: bool = False) -> "Modes":
+    def of(
+        chain: Chain, resolvent: Solver, functions: Tensor, powers: int, *, adjoint: bool = False
+    ) -> "Modes":
         """The `adjoint` of L under the stationary masses generates the motion in reverse."""
-        mass, shift, factors = chain.mass, chain.shift, chain.resolvent.factors
+        mass, shift, factors = chain.mass, float(resolvent.leak.detach().min()), resolvent.factors
         width = functions.shape[1]
         weights, size = weights_of(chain), width * powers
         # The constant comes first, so that all the others have a mean of zero.
@@ -109,13 +113,14 @@ def eigenvalues(system: System, count: int) -> Estimate:
         mixing = rotation(max(signals.shape[1], 8), 8)[: signals.shape[1]].to(signals)
         waves = (signals @ mixing + torch.arange(8).to(signals)).sin()
         functions, powers = waves @ rotation(8, system.dimension).to(waves), POWERS + 2 * count
-        modes = Modes.of(chain, functions, powers)
+        resolvent = chain.resolvent(SHIFT * system.rate)
+        modes = Modes.of(chain, resolvent, functions, powers)
         sound = (modes.residuals < CONVERGED) & (modes.rates.real < 0)
         if chain.upwinding < 1:  # central differences also have modes that alternate between cells
             sound[sound.clone()] = _roughness(chain, modes.functions(sound)) < 1
         rates = modes.rates[sound]
         if chain.rates.requires_grad:
-            others = Modes.of(chain, functions, powers, adjoint=True)
+            others = Modes.of(chain, resolvent, functions, powers, adjoint=True)
             nearest = (rates[:, None] - others.rates).abs().argmin(1)
             left = others.functions(nearest) * weights_of(chain)
             quotients = _quotients(chain, left, modes.functions(sound))

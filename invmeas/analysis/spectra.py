@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from invmeas.analysis.answer import Estimate
-from invmeas.analysis.chain import Chain
-from invmeas.analysis.refinement import GOOD, Question, settle
-from invmeas.analysis.relaxation import POWERS, Modes, weights_of
+from invmeas.analysis.chain import Chain, Solver
+from invmeas.analysis.question import Question
+from invmeas.analysis.refinement import GOOD, TOLERANCE, settle
+from invmeas.analysis.relaxation import Modes, weights_of
 from invmeas.analysis.swarm import Swarm
 from invmeas.analysis.system import System
-from invmeas.errors import InputError
+from invmeas.errors import InputError, SolveError
 
+SHIFT = 2.0  # of the system's rate: large, so that a cycle's harmonics come early
+POWERS = 14, 20, 28, 40, 56, 80  # sizes of the Krylov space, tried in turn
 PATHS, STEPS = 576, 640  # of a simulation
 SEGMENTS = 6  # lengths that Welch's method tries, each half of the last
 UNRESOLVED = 0.45  # a peak that falls so much when segments are halved may have any height
@@ -24,27 +27,56 @@ UNRESOLVED = 0.45  # a peak that falls so much when segments are halved may have
 
 def autocorrelation(system: System, lags: Tensor) -> Estimate:
     """Of each coordinate, (n, d)."""
-
-    def read(chain: Chain) -> Tensor:
-        times = torch.cat([lags.new_zeros(1), lags])[:, None]
-        covariances = _over_modes(chain, lambda rates: (rates * times).exp())
-        return covariances[1:] / covariances[0]
-
-    return _best(
-        system, Question("the autocorrelation", read, adjoint=False), lambda: _lagged(system, lags)
-    )
+    times = torch.cat([lags.new_zeros(1), lags])[:, None]
+    read = _Reading(lambda rates: (rates * times).exp(), lambda sums: sums[1:] / sums[0])
+    question = Question("the autocorrelation", read, adjoint=False)
+    return _best(system, question, lambda: _lagged(system, lags))
 
 
 def spectrum(system: System, frequencies: Tensor) -> Estimate:
     """The logarithm of each coordinate's one-sided power spectral density, (n, d)."""
     angular = math.tau * frequencies[:, None]
+    read = _Reading(lambda rates: -4 * rates / (rates**2 + angular**2), torch.log)
+    question = Question("the spectrum", read, adjoint=False)
+    return _best(system, question, lambda: by_welch(system, angular))
 
-    def read(chain: Chain) -> Tensor:
-        return _over_modes(chain, lambda rates: -4 * rates / (rates**2 + angular**2)).log()
 
-    return _best(
-        system, Question("the spectrum", read, adjoint=False), lambda: by_welch(system, angular)
-    )
+@dataclass
+class _Reading:
+    """`finish` of <x, function(L) x> under the stationary masses, for each centred coordinate x.
+
+    The first chain shows how large a Krylov space this takes. The others get the same, so that
+    their readings differ smoothly.
+    """
+
+    function: Callable[[Tensor], Tensor]
+    finish: Callable[[Tensor], Tensor]
+    powers: int | None = None
+
+    @torch.no_grad()
+    def __call__(self, chain: Chain) -> Tensor:
+        resolvent = chain.resolvent(SHIFT * chain.system.rate)
+        if self.powers:
+            return self._within(chain, resolvent, self.powers)
+        last = self._within(chain, resolvent, POWERS[0])
+        for powers in POWERS[1:]:
+            last, before = self._within(chain, resolvent, powers), last
+            if (last - before).abs().max() < 10 * TOLERANCE:
+                self.powers = powers
+                return last
+        raise SolveError("Too many of the generator's modes matter.")
+
+    def _within(self, chain: Chain, resolvent: Solver, powers: int) -> Tensor:
+        signals, columns = chain.system.sde.space.features(chain.mesh.centres), []
+        for signal in signals.T:
+            modes = Modes.of(chain, resolvent, signal[:, None], powers)
+            start = (modes.basis @ (weights_of(chain) * signal)).to(modes.vectors)
+            end = modes.basis @ (chain.mass * (signal - chain.mass @ signal))
+            weights = (end[:, None] * modes.vectors).sum(0) * torch.linalg.solve(
+                modes.vectors, start
+            )
+            columns.append((self.function(modes.rates) * weights).sum(1).real)
+        return self.finish(_by_coordinate(chain.system, torch.stack(columns, -1)))
 
 
 def _lagged(system: System, lags: Tensor) -> Estimate:
@@ -103,24 +135,11 @@ def _best(system: System, question: Question, simulated: Callable[[], Estimate])
     """From the mesh within a plane, unless the noise is too weak for that."""
     meshed = None
     if system.dimension <= 2 and system.diffusion(system.pool).any():
-        with suppress(InputError):
+        with suppress(InputError, SolveError):
             meshed = settle(system, question)
     if meshed and meshed.numerical.median() < GOOD / 2:
         return meshed
     return meshed.or_better(simulated()) if meshed else simulated()
-
-
-@torch.no_grad()
-def _over_modes(chain: Chain, function: Callable[[Tensor], Tensor]) -> Tensor:
-    """<x, function(L) x> under the stationary masses for each centred coordinate x, as (n, d)."""
-    signals, columns = chain.system.sde.space.features(chain.mesh.centres), []
-    for signal in signals.T:
-        modes = Modes.of(chain, signal[:, None], POWERS)
-        start = (modes.basis @ (weights_of(chain) * signal)).to(modes.vectors)
-        end = (modes.basis @ (chain.mass * (signal - chain.mass @ signal))).to(modes.vectors)
-        weights = (end[:, None] * modes.vectors).sum(0) * torch.linalg.solve(modes.vectors, start)
-        columns.append((function(modes.rates) * weights).sum(1).real)
-    return _by_coordinate(chain.system, torch.stack(columns, -1))
 
 
 def _signals(swarm: Swarm, steps: int) -> Tensor:

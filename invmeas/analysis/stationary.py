@@ -8,7 +8,8 @@ from torch import Tensor
 from invmeas.analysis.answer import Estimate
 from invmeas.analysis.chain import Chain
 from invmeas.analysis.interpolation import cubic
-from invmeas.analysis.refinement import Question, settle
+from invmeas.analysis.question import Question
+from invmeas.analysis.refinement import settle
 from invmeas.analysis.swarm import EXAGGERATION, Swarm
 from invmeas.analysis.system import NUDGE, System
 from invmeas.dynamics.base import central_differences

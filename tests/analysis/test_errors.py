@@ -9,7 +9,7 @@ import torch
 from planted import model_of, normal, relaxation, sde_of, spiral
 
 from invmeas import Ensemble, Equations, InputError, Model, PiecewiseConstant
-from invmeas.analysis.refinement import extrapolate
+from invmeas.analysis.extrapolation import extrapolate
 
 
 def uncertain(formulas, parameters, diffusion, pool=None):
