@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -20,8 +20,8 @@ NEAR_ZERO = 0.5  # standard deviations, within which a model's paths or its nois
 class Axes:
     """The `angles`' periods and the `bounds`, by column. `positive` columns were found to be so."""
 
-    angles: Mapping[int, float]
-    bounds: Mapping[int, Interval]
+    angles: Mapping[int, float] = field(default_factory=dict)
+    bounds: Mapping[int, Interval] = field(default_factory=dict)
     positive: tuple[int, ...] = ()
 
     @staticmethod
@@ -58,16 +58,19 @@ class Axes:
             )
         return replace(self, positive=positive)
 
-    def confined(self, values: Array, like: Array) -> Array:
-        """Dithered `values` (n, c), with those that have crossed a bound put back to `like`."""
-        for column, (low, high) in (
-            dict.fromkeys(self.positive, (0, None)) | {**self.bounds}
-        ).items():
-            crossed = _outside(values[:, column], (low, high))
-            if crossed.any():
+    @property
+    def walls(self) -> dict[int, Interval]:
+        """The bounds that were given and those that were found."""
+        return {**dict.fromkeys(self.positive, (0.0, None)), **self.bounds}
+
+    def confined(self, dithered: Series, measured: Series) -> Series:
+        """With each value that dithering took across a bound mirrored in the measured one."""
+        values = dithered.values
+        for column, interval in self.walls.items():
+            if (crossed := _outside(values[:, column], interval)).any():
                 values = values.copy()
-                values[crossed, column] = 2 * like[crossed, column] - values[crossed, column]
-        return values
+                values[crossed, column] = (2 * measured.values - values)[crossed, column]
+        return replace(dithered, values=values)
 
     def wrapped(self, series: Sequence[Series]) -> tuple[Series, ...]:
         """Each angle within one turn: about zero if the data lie so, and else from zero on."""
@@ -82,7 +85,8 @@ class Axes:
 
     def unrolled(self, series: Sequence[Series]) -> list[Series]:
         """With each angle replaced by its cosine and sine, which have no seam."""
-        turns = [*self.angles]
+        if not (turns := [*self.angles]):
+            return [*series]
         rates = math.tau / np.array([*self.angles.values()])
         return [
             replace(r, values=np.c_[np.delete(r.values, turns, 1), np.cos(phases), np.sin(phases)])

@@ -35,6 +35,8 @@ class Dataset(Track):
     held_out: Tensor | None = None  # (n,): the rows that the likelihood must not count
     lag: float | None = None  # of the delays, if the states are delay coordinates
     angles: tuple[int, ...] = ()  # the observed columns that are in radians
+    settled: bool = True  # the rows show a long-run distribution, and not just the way to one
+    varying: bool = False  # the drivers change in the course of a record
 
     @property
     def dimension(self) -> int:
@@ -47,6 +49,20 @@ class Dataset(Track):
     @property
     def timed(self) -> bool:
         return bool(self.samplings)
+
+    @property
+    def steady(self) -> bool:
+        """Whether the rows of each condition are draws from a steady state."""
+        return self.settled and not self.varying
+
+    @cached_property
+    def condition(self) -> Tensor:
+        """For each row, the number of its setting of the drivers, (n,)."""
+        label = torch.zeros_like(self.record)
+        for driver in self.points[:, self.dimension :].T:
+            values, which = driver.unique(return_inverse=True)
+            label = (label * len(values) + which).unique(return_inverse=True)[1]
+        return label
 
     @property
     def resolved(self) -> bool:

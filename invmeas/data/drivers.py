@@ -1,16 +1,48 @@
 """Inputs: the signals and settings that drive a system, and that it does not act back on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from invmeas.data.season import Season, find_season
 from invmeas.data.series import Array, Series, join, thin
 from invmeas.errors import InputError
 
 SWITCH_LEVELS = 5  # an input with no more values than this is a switch
 UNRELATED = 0.15  # a correlation of neighbouring values that no resolved signal falls below
+
+
+@dataclass(frozen=True)
+class Drivers:
+    """What drives some records: the inputs of these `names`, and a `season`."""
+
+    names: tuple[str, ...] = ()
+    held: tuple[int, ...] = ()  # the inputs that change in steps
+    ranges: tuple[tuple[float, float], ...] = ()
+    season: Season | None = None
+    varying: bool = False  # any of them changes in the course of a record
+
+    @staticmethod
+    def of(
+        series: Sequence[Series], names: tuple[str, ...], season: Any, dated: bool, notes: list[str]
+    ) -> "Drivers":
+        """`season` is the option of `fit`. Inputs that vary may hold the calendar's cycles too."""
+        varying = any(
+            np.ptp(r.inputs, axis=0).any() for r in series if r.times is not None and len(r)
+        )
+        cycle = find_season(series, season, dated and not varying, notes)
+        if not names:
+            return Drivers(season=cycle, varying=cycle is not None)
+        drivers = Drivers(
+            names, _held(series), _ranges(series, names), cycle, varying or bool(cycle)
+        )
+        for index, (name, (low, high)) in enumerate(zip(names, drivers.ranges, strict=True)):
+            between = "held" if index in drivers.held else "interpolated by a cubic spline"
+            how = f", and is {between} between rows" if varying else ""
+            notes.append(f"The input {name} ranges from {low:.4g} to {high:.4g}{how}.")
+        return drivers
 
 
 def column_names(inputs: Any) -> tuple[str, ...]:
@@ -80,8 +112,8 @@ def with_inputs_apart(record: Series, places: Sequence[int]) -> Series:
     return replace(record, values=values, driving=inputs)
 
 
-def input_ranges(series: Sequence[Series], names: Sequence[str]) -> Array:
-    """The least and the greatest value (k, 2) of each input, which must differ."""
+def _ranges(series: Sequence[Series], names: Sequence[str]) -> tuple[tuple[float, float], ...]:
+    """The least and the greatest value of each input, which must differ."""
     values = join([r.inputs[np.isfinite(r.values).any(axis=1)] for r in series])
     for name, column in zip(names, values.T, strict=True):
         if not np.ptp(column):
@@ -89,10 +121,10 @@ def input_ranges(series: Sequence[Series], names: Sequence[str]) -> Array:
                 f"The input {name!r} is constant at {column[0]:g}, so the data cannot show what "
                 "it does. Leave it out, or add records at other settings."
             )
-    return np.stack([values.min(axis=0), values.max(axis=0)], axis=1)
+    return tuple(zip(values.min(axis=0).tolist(), values.max(axis=0).tolist(), strict=True))
 
 
-def held_inputs(series: Sequence[Series]) -> tuple[int, ...]:
+def _held(series: Sequence[Series]) -> tuple[int, ...]:
     """The inputs that keep each value until the next row, where others follow a smooth curve.
 
     Those are the ones that mostly stand still, that switch among a few levels, or whose values
@@ -109,8 +141,3 @@ def held_inputs(series: Sequence[Series]) -> tuple[int, ...]:
         ):
             held.append(index)
     return tuple(held)
-
-
-def are_conditions(series: Sequence[Series]) -> bool:
-    """Whether no input changes in the course of a record."""
-    return not any(np.ptp(r.inputs, axis=0).any() for r in series if r.times is not None and len(r))

@@ -1,12 +1,13 @@
 """States ready to be fitted, and the way to them from samples."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from invmeas.data.axes import Axes
 from invmeas.data.cleaning import (
     Clean,
     check_channels,
@@ -17,15 +18,22 @@ from invmeas.data.cleaning import (
     without_outliers,
 )
 from invmeas.data.delays import check_request, choose_embedding
+from invmeas.data.drivers import Drivers
 from invmeas.data.embedding import Embedding
 from invmeas.data.inputs import as_records
-from invmeas.data.rhythm import correlation_time
+from invmeas.data.rhythm import correlation_time, dominant_period
 from invmeas.data.series import Array, Series, counted, filled, join, sampling
-from invmeas.data.stationarity import report_drift, without_transients
+from invmeas.data.settling import is_settled
+from invmeas.data.stationarity import report_drift, settled_from
 from invmeas.data.weights import time_weights
 from invmeas.errors import InputError
 
-FEWEST_STATES = 30
+FEWEST_STATES = 30  # that show a distribution, or that a flexible velocity can be fitted to
+FEWEST_TIMED = 8  # that a verdict can be given on. A form with many unknowns needs more
+UNSETTLED = (
+    "The records do not settle, so the fit uses only their transitions, and the model has no "
+    "long-run distribution to offer."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,11 @@ class Observations:
     series: tuple[Series, ...]  # the cleaned records, before dither and embedding
     dimension: int | None = None  # of the state, if the user has asked for one
     missing: Array | None = None  # (n, d): the entries of `states` that only fill a gap
+    inputs: Array | None = None  # (n, k)
+    drivers: Drivers = field(default_factory=Drivers)
+    axes: Axes = field(default_factory=Axes)
+    settled: bool = True  # the records show a long-run distribution
+    stamped: bool = True  # any times were given, and not just counted from zero
 
     def bootstrap(self, seed: int) -> "Observations":
         """As many rows again, drawn in blocks that outlast the data's memory.
@@ -89,16 +102,22 @@ class Observations:
                 count = np.searchsorted(self.times[start:end], series.times[cut - 1], "right")
             rows.append(np.arange(start, start + count))
         kept = replace(self._rows(join(rows)), series=tuple(heads))
-        _require_enough(len(kept.states), f"states once {fraction:.0%} is held out")
+        _require_enough(len(kept.states), f"states once {fraction:.0%} is held out", heads)
         return kept, tuple(tails)
+
+    def by_axis(self, by_channel: Mapping[int, Any], names: Sequence[str]) -> dict[int, Any]:
+        """For each of the coordinates `names` that is a channel or a delay of one, its entry."""
+        channels = {name: k % len(self.channels) for k, name in enumerate(self.names)}
+        found = ((axis, channels.get(name)) for axis, name in enumerate(names))
+        return {axis: by_channel[channel] for axis, channel in found if channel in by_channel}
 
     def _rows(self, rows: Array) -> "Observations":
         weights = self.weights[rows] / self.weights[rows].sum()
         states, times, record = self.states[rows], self.times[rows], self.record[rows]
         missing = None if self.missing is None else self.missing[rows]
-        return replace(
-            self, states=states, times=times, record=record, weights=weights, missing=missing
-        )
+        inputs = None if self.inputs is None else self.inputs[rows]
+        kept = replace(self, states=states, times=times, record=record, weights=weights)
+        return replace(kept, missing=missing, inputs=inputs)
 
     def _block_length(self, rows: int) -> int:
         """(rows memory^2)^(1/3) balances bias and variance; short records still get 8 blocks."""
@@ -115,6 +134,10 @@ def prepare(
     names: Sequence[str] | None = None,
     clean: Clean = True,
     delays: bool = True,
+    inputs: Any = None,
+    season: float | bool | None = None,
+    angles: Mapping[str, float] | None = None,
+    bounds: Mapping[str, Any] | None = None,
 ) -> Observations:
     """Turn samples into weighted states: check, clean, and embed them where that is needed.
 
@@ -127,14 +150,16 @@ def prepare(
     `delays` nothing is embedded, and the fit is left to find any hidden coordinates.
 
     `clean=False` takes the values as they are, and `clean={"transient": False}` omits one of the
-    steps "outliers", "transient", "dither" and "weights".
+    steps "outliers", "transient", "dither" and "weights". See `invmeas.fit` for the rest.
     """
     cleaning = chosen_steps(clean)
-    given = as_records(samples, times, names)
+    given = as_records(samples, times, names, inputs)
     series, channels, notes = given.series, given.channels, list(given.notes)
     ordered = len(channels) == 1 or dimension not in (None, 1, len(channels))
-    if ordered and all(record.times is None for record in series):
-        series = tuple(Series(r.values, np.arange(len(r), dtype=float)) for r in series)
+    if not (stamped := any(record.times is not None for record in series)) and (ordered or season):
+        series = tuple(replace(r, times=np.arange(len(r), dtype=float)) for r in series)
+    axes = Axes.of(series, channels, given.angles if angles is None else angles, bounds)
+    series = axes.wrapped(series)
 
     seen = np.isfinite(join([record.values for record in series]))
     complete, timed = int(seen.all(axis=1).sum()), all(r.times is not None for r in series)
@@ -143,17 +168,21 @@ def prepare(
         timed and not delays and 2 * complete < seen.any(axis=1).sum() and seen.any(axis=0).all()
     )
     complete = int(seen.any(axis=1).sum()) if holes else complete
-    _require_enough(complete, "complete samples")
+    _require_enough(complete, "complete samples", series)
     if incomplete := len(seen) - complete:
         notes.append(f"Left {counted(incomplete, 'row')} with missing values as gaps.")
     if "outliers" in cleaning:
         series = without_outliers(series, channels, notes)
     check_channels(series, channels)
-    if "transient" in cleaning and given.skip is None:
-        series = without_transients(series, notes)
-    report_drift(series, channels, notes)
+    drivers = Drivers.of(axes.unrolled(series), given.inputs, season, given.dated, notes)
+    cutting = "transient" in cleaning and given.skip is None
+    series, settled = _settled(series, channels, axes, drivers, cutting, notes)
+    if bounds is None and (settled or dominant_period(series)):  # a decay says nothing of below
+        axes = axes.with_positive(series, channels, notes)
     check_request(len(channels), dimension, lag)
     embedding = choose_embedding(series, dimension, lag, notes) if delays else None
+    if embedding and axes.angles:
+        raise InputError("An angle has no delay coordinates: set dimension=1, or order=2.")
     quantum = digitiser_steps(series) if "dither" in cleaning else np.zeros(len(channels))
     if steps := [
         f"{step:.4g} for {name}" for name, step in zip(channels, quantum, strict=True) if step
@@ -163,8 +192,9 @@ def prepare(
         )
 
     spacing, even = sampling(record.times for record in series)
-    parts = [_complete_states(record, embedding, holes) for record in dithered(series, quantum)]
-    _check_states(sum(map(len, parts)), complete, embedding, even)
+    smooth = map(axes.confined, dithered(series, quantum), series)
+    parts = [_complete_states(record, embedding, holes) for record in smooth]
+    _check_states(parts, complete, embedding, even)
     if skipped := sum(not len(part) for part in parts):
         reason = "too short for the delay window or untimed" if embedding else "with no full row"
         notes.append(f"Skipped {counted(skipped, 'record')} {reason}.")
@@ -198,7 +228,41 @@ def prepare(
         series=series,
         dimension=dimension,
         missing=missing,
+        inputs=join([part.inputs for part in parts]),
+        drivers=drivers,
+        axes=axes,
+        settled=settled,
+        stamped=stamped,
     )
+
+
+def _settled(
+    series: Sequence[Series],
+    channels: Sequence[str],
+    axes: Axes,
+    drivers: Drivers,
+    cutting: bool,
+    notes: list[str],
+) -> tuple[tuple[Series, ...], bool]:
+    """The records, less any transient if `cutting`, and whether they have settled.
+
+    What looks like a transient or a drift under changing inputs may be the response to those.
+    """
+    signals, responding = axes.unrolled(series), drivers.varying and bool(drivers.names)
+    signals = drivers.season.anomalies(signals) if drivers.season else signals
+    if cutting and not responding:
+        starts = settled_from(signals, notes)
+    else:
+        starts = np.zeros(len(series), int) if is_settled(signals) else None
+    if starts is None:
+        notes.append(UNSETTLED)
+        if not axes.angles and is_settled(signals):  # it has changed far more slowly than it moves
+            report_drift(signals, channels, notes)
+        return tuple(series), False
+    kept = tuple(record[start:] for record, start in zip(series, starts, strict=True))
+    if not (responding or axes.angles):
+        report_drift(drivers.season.anomalies(kept) if drivers.season else kept, channels, notes)
+    return kept, True
 
 
 def _complete_states(record: Series, embedding: Embedding | None, holes: bool) -> Series:
@@ -206,14 +270,17 @@ def _complete_states(record: Series, embedding: Embedding | None, holes: bool) -
     if embedding:
         if record.times is None:
             return record[:0]
-        record = Series(embedding.apply(record.values, record.times), record.times)
+        record = replace(record, values=embedding.apply(record.values, record.times))
     seen = np.isfinite(record.values)
     return record[seen.any(axis=1) if holes else seen.all(axis=1)]
 
 
-def _check_states(count: int, samples: int, embedding: Embedding | None, even: bool) -> None:
+def _check_states(
+    parts: list[Series], samples: int, embedding: Embedding | None, even: bool
+) -> None:
+    count = sum(map(len, parts))
     if embedding is None:
-        _require_enough(count, "usable samples")
+        _require_enough(count, "usable samples", parts)
     elif count < (needed := FEWEST_STATES if even else max(FEWEST_STATES, samples // 10)):
         raise InputError(
             f"The {samples:,} samples give only {count:,} complete delay windows, each "
@@ -222,8 +289,7 @@ def _check_states(count: int, samples: int, embedding: Embedding | None, even: b
         )
 
 
-def _require_enough(count: int, what: str) -> None:
-    if count < FEWEST_STATES:
-        raise InputError(
-            f"The data are too short: {count} {what}, and a fit needs {FEWEST_STATES}."
-        )
+def _require_enough(count: int, what: str, series: Sequence[Series]) -> None:
+    timed = all(record.times is not None for record in series)
+    if count < (needed := FEWEST_TIMED if timed else FEWEST_STATES):
+        raise InputError(f"The data are too short: {count} {what}, and a fit needs {needed}.")

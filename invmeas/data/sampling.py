@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 RATE_RATIO = 1.5  # records whose usual gaps differ by more than this are treated apart
-FEWEST_PAIRS = 10
+FEWEST_PAIRS = 6
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from numpy.linalg import norm
 from invmeas.data.cleaning import override
 from invmeas.data.rhythm import dominant_period
 from invmeas.data.series import Array, Series, counted, join, sampling, thin
+from invmeas.data.settling import has_memory, is_settled
 
 _SHORTEST = 60  # samples; a shorter record cannot show that it has settled
 _LONGEST = 0.4  # of a record; a longer transient cannot be told from a drift
@@ -16,11 +17,38 @@ _STEADY_CORRELATION = 0.9  # of the blocks with time, for a trend
 _OUTSIDE, _FAR = 1.25, 2  # distances from the middle of the settled range, whose edge is at 1
 
 
-def without_transients(series: Sequence[Series], notes: list[str]) -> tuple[Series, ...]:
-    """The records from where they have settled, in level and in amplitude."""
+def settled_from(series: Sequence[Series], notes: list[str]) -> Array | None:
+    """The row of each record at which to start a stationary fit, or None if there can be none.
+
+    A transient is cut only if what is left has settled, and has dynamics of its own to show.
+    """
+    starts = _transients(series)
+    unsettled = starts > _LONGEST * np.array([len(record) for record in series])
+    if unsettled.mean() >= 0.5:
+        return None
+    if unsettled.any():
+        notes.append("A start-up transient or a drift fills much of a record, and was kept.")
+        starts[unsettled] = 0
+    rest = [record[start:] for record, start in zip(series, starts, strict=True)]
+    draws = any(record.times is None for record in series)
+    if not is_settled(rest) or (starts.any() and not (draws or has_memory(rest))):
+        return None
+    if starts.any():
+        cut = counted(starts.sum(), "sample")
+        if len(series) > 1:
+            cut += f" of {counted(int(np.count_nonzero(starts)), 'record')}"
+        notes.append(
+            f"Left out a start-up transient: the first {cut}. {override('transient')} "
+            "For a file, skip= sets the cut instead."
+        )
+    return starts
+
+
+def _transients(series: Sequence[Series]) -> Array:
+    """The rows that each record takes to settle, in level and in amplitude."""
     timed = [i for i, r in enumerate(series) if r.times is not None and len(r) >= _SHORTEST]
     if not timed:
-        return tuple(series)
+        return np.zeros(len(series), int)
     records = [series[i] for i in timed]
     period = dominant_period([record[len(record) // 2 :] for record in records])
     spacing, _ = sampling(record[:1000].times for record in records)
@@ -32,19 +60,7 @@ def without_transients(series: Sequence[Series], notes: list[str]) -> tuple[Seri
         if cycle >= 5:
             amplitudes = [_log_amplitudes(signal, cycle) for signal in signals]
             starts[timed] = np.maximum(starts[timed], cycle * _settling_lengths(amplitudes, 0.1))
-    unsettled = starts > _LONGEST * np.array([len(record) for record in series])
-    if unsettled.any():
-        notes.append("A start-up transient or a drift fills much of a record, and was kept.")
-        starts[unsettled] = 0
-    if starts.any():
-        cut = counted(starts.sum(), "sample")
-        if len(series) > 1:
-            cut += f" of {counted(int(np.count_nonzero(starts)), 'record')}"
-        notes.append(
-            f"Left out a start-up transient: the first {cut}. {override('transient')} "
-            "For a file, skip= sets the cut instead."
-        )
-    return tuple(record[start:] for record, start in zip(series, starts, strict=True))
+    return starts
 
 
 def _log_amplitudes(signal: Array, cycle: int) -> Array:
@@ -95,8 +111,8 @@ def report_drift(series: Sequence[Series], channels: Sequence[str], notes: list[
         for what, curve, least in [("mean", blocks.mean(1), 0.5), ("spread", blocks.std(1), 0.25)]:
             if abs(curve[-1] - curve[0]) > least * column.std() and _is_steady(curve):
                 notes.append(
-                    f"The {what} of {name} drifts from {curve[0]:.6g} to {curve[-1]:.6g}, but the "
-                    "fit assumes a stationary record. Remove the trend, or fit a steady part."
+                    f"The {what} of {name} drifts from {curve[0]:.6g} to {curve[-1]:.6g}. Unless "
+                    "the system itself does that, remove the trend, or fit a steady part."
                 )
 
 

@@ -31,7 +31,7 @@ class Attraction(Objective):
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
         meshless = dataset.dimension > 3 or dataset.partial
-        return dataset.delayed or (meshless and sde.velocity.flexible)
+        return dataset.settled and (dataset.delayed or (meshless and sde.velocity.flexible))
 
     def setup(self) -> None:
         dataset, dimension = self.dataset, self.dataset.dimension
@@ -43,7 +43,7 @@ class Attraction(Objective):
         probes, drivers = dataset.draw(PROBES).tensor_split([dimension], 1)
         probes = probes + sizes * normal_like(probes, dataset.generator())
         nearest = states[torch.cdist(probes.float(), states.float()).argmin(1)]
-        offsets = probes - nearest
+        offsets = self.sde.space.difference(probes, nearest)
         self.ends = with_inputs(torch.stack([probes, nearest], 1), drivers[:, None])
         self.distances = offsets.square().sum(1)
         self.normals = offsets / self.distances[:, None] / self.sde.rate.detach()

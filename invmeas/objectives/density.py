@@ -1,5 +1,6 @@
 """The distance between the data's occupation measure and the model's steady state on a mesh."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,17 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool3d, pad
 
+from invmeas.arrays import as_tensor
 from invmeas.data.dataset import Dataset
-from invmeas.dynamics import DRIFT, SDE
+from invmeas.dynamics import DRIFT, SDE, with_inputs
 from invmeas.errors import InputError
 from invmeas.fokker_planck import Grid, Mesh, SteadyState, Voronoi, edge_rates
 from invmeas.fokker_planck.density import representable, widened
 from invmeas.fokker_planck.rates import diffusion_matrices
 from invmeas.linalg import gram
+from invmeas.objectives.conditions import ByCondition
 from invmeas.objectives.distances import as_distance
 from invmeas.objectives.objective import Objective
 
 MESHES = ("box", "voronoi")
+MOST_CONDITIONS = 16  # each costs a solve
 UNREPRESENTED = 0.02  # of all the mixing on a mesh, that its edges may add by failing to make up D
 RUN_ENTRIES = 500_000  # of a Jacobian at once: more would not stay in the processor's cache
 
@@ -31,7 +35,8 @@ class Density(Objective):
     `smoothing` cells, and the model's by the sensor's noise too. `trust` is the number of samples
     that the term is worth at most: a mesh adds diffusion of its own, so beyond that it would teach
     the model its bias. In delay coordinates, where the transitions are no more exact, it is
-    `delay_trust`. `teleport` is a rate at the model's own speed.
+    `delay_trust`. `teleport` is a rate at the model's own speed. Each condition has a steady state
+    of its own, on a mesh that all share.
     """
 
     cells: list[int]
@@ -53,8 +58,17 @@ class Density(Objective):
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
         """Estimated states are narrower than true ones, which would bias a law."""
-        meshed = dataset.dimension <= 3 and not (sde.layout.drivers or sde.layout.angles)
+        boxed = self.mesh == "box" or not (sde.layout.angles or sde.layout.bounds)
+        steady = dataset.steady and dataset.condition.max() < MOST_CONDITIONS
+        meshed = bool(dataset.dimension <= 3 and boxed and steady)
         return meshed and (sde.velocity.flexible or not dataset.partial)
+
+    def attached(self, sde: SDE, dataset: Dataset) -> Any:
+        whole = super().attached(sde, dataset)
+        if not sde.layout.inputs:
+            return whole
+        labels = dataset.condition
+        return ByCondition([whole._under(labels == label) for label in labels.unique()])
 
     def configured(self, **choices: Any) -> Objective:
         return replace(self, **{key: value for key, value in choices.items() if hasattr(self, key)})
@@ -68,8 +82,20 @@ class Density(Objective):
             as_distance(self.distance),
             _mesh(self.mesh, self.sde, dataset, count),
         )
-        self._use(self.base, 0.0)
         self.blur = self.smoothing * self.base.bounds.diff()[:, 0] / count
+        self._aim()
+
+    def _under(self, rows: Tensor) -> "Density":
+        """For these rows alone, which share their inputs."""
+        part = copy.copy(self)
+        part.dataset = self.dataset.subset(rows)
+        part._aim()
+        return part
+
+    def _aim(self) -> None:
+        dataset = self.dataset
+        self.drivers = dataset.points[0, dataset.dimension :]
+        self._use(self.base, 0.0)
         histogram = self.base.histogram(dataset.states, dataset.weights)
         self.target = self.base.blur(histogram, self.blur) if self.smoothing else histogram
         self.weight = min((dataset.delayed and self.delay_trust) or self.trust, len(dataset))
@@ -88,7 +114,8 @@ class Density(Objective):
         conductances = grid.conductances(matrices[grid.edges] if sde.varying else matrices[0])
         mixing = conductances.abs().maximum(self._speed().abs() / 2).sum()
         if conductances.clamp(max=0).sum() < -UNREPRESENTED * mixing:
-            self._use(*representable(self.base, sde.diffusion_at(self.base.centres)))
+            matrices = sde.diffusion_at(self._points(self.base.centres))
+            self._use(*representable(self.base, matrices))
 
     def loss(self) -> Tensor:
         return self.weight * self.measure(self.mass(), self.target, self.base)
@@ -131,16 +158,19 @@ class Density(Objective):
     def _diffusion(self) -> Any:
         """D in the form that a mesh takes: a matrix, or a function of the state."""
 
-        def at(points: Tensor) -> Tensor:
-            return widened(self.base, self.sde.diffusion_at(points), self.widening)
+        def at(states: Tensor) -> Tensor:
+            return widened(self.base, self.sde.diffusion_at(self._points(states)), self.widening)
 
         return at if self.sde.varying else at(self.base.centres[:1])
 
     def _use(self, grid: Mesh, widening: float) -> None:
         carrying = grid.normals.any(1)  # the other edges only diffuse
         self.grid, self.widening = grid, widening
-        self._faces, self._normals = grid.faces[carrying], grid.normals[carrying]
+        self._faces, self._normals = self._points(grid.faces[carrying]), grid.normals[carrying]
         self._last: SteadyState | None = None
+
+    def _points(self, states: Tensor) -> Tensor:
+        return with_inputs(states, self.drivers) if len(self.drivers) else states
 
     def _steady(self, rates: Tensor) -> SteadyState:
         """A step asks for the value, the gradient and the curvature at one point: solve it once."""
@@ -163,11 +193,12 @@ def _mesh(kind: str, sde: SDE, dataset: Dataset, cells: int) -> Mesh:
         raise InputError(f"unknown mesh {kind!r}; the meshes are {', '.join(MESHES)}")
     dimension, device = dataset.dimension, dataset.states.device
     sheared = dimension > 1 and sde.diffusion.form not in ("scalar", "diagonal")
-    grid = Grid(sde.layout.box, (cells,) * dimension, diagonals=sheared).to(device)
+    box, angles = as_tensor(sde.layout.box).T.clamp(*sde.space.walls().cpu()), sde.layout.angles
+    grid = Grid(box.T, (cells,) * dimension, diagonals=sheared, periodic=angles).to(device)
     occupied = grid.histogram(dataset.states) > 0
     if kind == "voronoi":
         points, count = dataset.draw(20_000).cpu(), min(grid.size, 5 * int(occupied.sum()))
         return Voronoi.from_samples(points, count, dataset.seed).to(device)
-    if dimension < 3:
+    if dimension < 3 or angles:
         return grid
     return grid.trimmed(max_pool3d(occupied.view(1, *grid.shape).double(), 3, 1, 1).flatten() > 0)

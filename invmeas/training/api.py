@@ -36,6 +36,10 @@ def fit(
     lag: float | str | None = None,
     order: int | None = None,
     period: float | None = None,
+    inputs: Any = None,
+    season: float | bool | None = None,
+    angles: Mapping[str, float] | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     members: int | None = None,
     bootstrap: bool = Settings.bootstrap,
     init: Fitted | str | os.PathLike[str] | None = None,
@@ -72,6 +76,13 @@ def fit(
     lag: asks for delay coordinates so far apart, or with "auto" as far as the data suggest.
     order: 2 takes the columns for positions, and learns the force on them.
     period: a rough period, which picks among the aliases of slow, even sampling.
+    inputs: what drives the system, shaped like the samples, or the names of those columns. One
+        value for each record is a condition of the experiment.
+    season: the period of a cycle that drives the system. Left out, dated records are searched for
+        a yearly or a daily one, and False prevents that.
+    angles: the period of each column that is periodic: `{"theta": 2 * pi}`.
+    bounds: limits that nothing crosses: `{"x": (0, None)}`. Left out, a column that comes close to
+        zero and is never negative is kept so, and `{}` prevents that.
     members: the size of an ensemble, whose members differ by seed and by a block bootstrap.
     bootstrap: fit one such resampling of the data, as a member of a sweep does.
     init: an earlier model or its checkpoint, to start from.

@@ -36,9 +36,15 @@ class Assembly:
             period=None,
             notes=data.notes,
             stages=tuple((entry["stage"], entry["ending"]) for entry in candidate.entries),
+            stationary=data.settled,
+            ranges=data.drivers.ranges,
+            stamped=data.stamped,
         )
-        pool = candidate.dataset.draw(POOL)
-        return Model(copy.deepcopy(candidate.sde), pool, provenance, candidate.covariance)
+        sde, pool = copy.deepcopy(candidate.sde), candidate.dataset.draw(POOL)
+        # A column that is merely never negative keeps itself so, and the wall stops only strays.
+        bounds = data.by_axis(data.axes.walls, sde.layout.names)
+        sde.space.layout = replace(sde.layout, bounds=bounds)
+        return Model(sde, pool, provenance, candidate.covariance)
 
     def model(self, candidate: Candidate) -> Model:
         """With its doubts, its remarks and its verdict."""

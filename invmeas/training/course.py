@@ -1,6 +1,6 @@
 """The course of a fit: propose candidates, fit each, score them, keep one and verify it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +8,7 @@ import torch
 
 from invmeas.data import Observations
 from invmeas.data.delays import may_be_scalar
+from invmeas.data.observations import FEWEST_STATES
 from invmeas.errors import InputError
 from invmeas.fitted import Ensemble, Model
 from invmeas.training import named_states
@@ -56,6 +57,9 @@ def _member(problem: Problem, runner: Runner) -> Steps[Model]:
         settings.known or settings.init or getattr(settings.velocity, "guessed", False)
     )
     asked = free and (data.dimension or 0) > columns
+    if asked and data.axes.angles:
+        raise InputError("an angle's hidden coordinates need a meaning: use order=2 or Equations")
+    free = free and not data.axes.angles and len(data.states) >= FEWEST_STATES
     open_ended = free and data.dimension is None and (columns == 1 or settings.velocity is None)
     if not asked and not (open_ended and columns == 1 and not may_be_scalar(data.series)):
         proposals = named or whole_state(problem, problem.blank)
@@ -88,7 +92,7 @@ def _first_to_satisfy(
 ) -> Steps[None]:
     """Add finalists from each proposal in turn, until the one that is kept satisfies."""
     timed = problem.dataset.timed and predictability(problem.dataset) > LEAST_SKILL
-    for proposal in proposals:
+    for proposal in _determined(proposals, problem):
         search = Multistart(
             proposal.blank,
             problem.recipe,
@@ -103,6 +107,21 @@ def _first_to_satisfy(
                 return
         if (yield from _pursue(proposal, search, selection, timed)):
             return
+
+
+def _determined(proposals: Iterable[Proposal], problem: Problem) -> Iterator[Proposal]:
+    """Those that the data are long enough for."""
+    refusals = []
+    for proposal in proposals:
+        refusals.append(problem.shortfall(proposal.blank))
+        if refusals[-1] is None:
+            yield (
+                proposal
+                if len(problem.dataset) >= FEWEST_STATES
+                else replace(proposal, on_trial=False)
+            )
+    if all(refusals):
+        raise refusals[0]  # type: ignore[misc]
 
 
 def _pursue(

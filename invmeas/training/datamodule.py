@@ -65,7 +65,7 @@ class SDEDataModule(LightningDataModule):
     def fingerprint(self) -> str:
         """Of the prepared data, by which a resumed fit knows them."""
         digest, data = hashlib.sha256(), self.fitted
-        for array in (data.states, data.times, data.record):
+        for array in (data.states, data.times, data.record, data.inputs):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 

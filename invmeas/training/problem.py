@@ -1,7 +1,8 @@
 """From observations in the user's units to a standardised dataset and unfitted SDEs."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 from invmeas.arrays import as_tensor
 from invmeas.data import Observations
 from invmeas.data.dataset import Dataset
-from invmeas.dynamics import SDE, Layout, Sensor, StateSpace
+from invmeas.data.observations import FEWEST_STATES
+from invmeas.dynamics import SDE, Drive, Layout, Sensor, StateSpace
 from invmeas.errors import InputError
 from invmeas.training.candidate import Candidate
 from invmeas.training.recipe import Recipe
@@ -43,9 +45,10 @@ class Problem:
     @cached_property
     def units(self) -> tuple[Tensor, Tensor]:
         """The centre and the scale of each observed value."""
-        values, weights = as_tensor(self.observations.states), as_tensor(self.observations.weights)
-        centre = weights @ values
-        return centre, (weights @ (values - centre).square_()).sqrt()
+        centre, scale = self._moments(self.observations.states)
+        for column, period in self.observations.axes.angles.items():
+            centre[column], scale[column] = 0, period / math.tau
+        return centre, scale
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -53,15 +56,39 @@ class Problem:
         data, device, (centre, scale) = self.observations, self.settings.device, self.units
         states = (as_tensor(data.states) - centre).div_(scale).to(device)
         gaps = None if data.missing is None else torch.from_numpy(data.missing).to(device)
+        times, record = as_tensor(data.times), torch.from_numpy(np.array(data.record))
+        times, record = times.to(device), record.to(device)
+        space = self._space(self._layout(data.names), self.units, states[:2].cpu()).to(device)
         return Dataset(
             states if gaps is None else states.masked_fill(gaps, torch.nan),
-            as_tensor(data.times, device),
-            torch.from_numpy(np.array(data.record)).to(device),
+            times,
+            record,
+            Drive.of(space, as_tensor(self._inputs, device), times, record),
             states=states,
             weights=as_tensor(data.weights, device),
             seed=self.seed,
             partial=gaps is not None,
             lag=data.embedding.lag if data.embedding else None,
+            angles=tuple(data.axes.angles),
+            settled=data.settled,
+            varying=data.drivers.varying,
+        )
+
+    def shortfall(self, blank: Candidate) -> InputError | None:
+        """Why the data are too short for this form, if they are.
+
+        A law needs more numbers than it has unknowns, and twice as many from a very short record.
+        """
+        sde, data = blank.sde, self.observations
+        unknowns = sum(p.numel() for p in sde.parameters()) - 1 + sde.layout.dimension
+        each, rows = math.ceil(unknowns / len(data.channels)), len(data.states)
+        needed = FEWEST_STATES if sde.velocity.flexible else max(each, min(2 * each, FEWEST_STATES))
+        if rows >= needed:
+            return None
+        return InputError(
+            f"The data are too short for this form ({sde.velocity.describe()}): {rows} samples, "
+            f"and its {unknowns} unknowns need {needed}. Give a law with fewer as "
+            "velocity=Equations(...), or more data."
         )
 
     def blank(self, velocity: nn.Module) -> Candidate:
@@ -106,20 +133,24 @@ class Problem:
         if sensor_noise is None and not dataset.timed:
             sensor_noise = 0.0
 
+        bare = replace(
+            self._layout(names),
+            learned=tuple(axis for axis in range(len(names)) if axis not in formulas),
+            shape=self.recipe.finest(len(names)),
+            unforced=unforced,
+        )
+
         def within(shares: Tensor) -> SDE:
             """With those shares (2, d) of the margins on each side."""
             outward = shares * shares.new_tensor([[-1], [1]])
-            layout = Layout(
-                names=names,
-                columns=data.names,
-                learned=tuple(axis for axis in range(len(names)) if axis not in formulas),
-                box=tuple(map(tuple, (bulk + MESH_MARGIN * outward).T.tolist())),
-                shape=self.recipe.finest(len(names)),
-                unforced=unforced,
-            )
+            box, limits = bulk + MESH_MARGIN * outward, extremes + FIELD_MARGIN * outward
+            for axis in bare.angles:
+                centred = float(data.states[:, axis].min() < -0.05 * bare.angles[axis])
+                box[:, axis] = math.pi * (box.new_tensor([0, 2]) - centred)
+                limits[:, axis] = limits.new_tensor([-math.inf, math.inf])
             return SDE(
                 velocity,
-                StateSpace(layout, *units, extremes + FIELD_MARGIN * outward),
+                self._space(replace(bare, box=tuple(map(tuple, box.T.tolist()))), units, limits),
                 Sensor(sensor_noise, *self.units, channels=len(data.channels)),
                 known=formulas,
                 diffusion=diffusion if settings.diffusion is None else settings.diffusion,
@@ -131,6 +162,45 @@ class Problem:
             _check_field(sde, points)
             sde = within(_finite_shares(sde, points))
         return Candidate(sde.to(settings.device), dataset)
+
+    @property
+    def _inputs(self) -> np.ndarray:
+        data = self.observations
+        return data.states[:, :0] if data.inputs is None else data.inputs
+
+    def _moments(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        values, weights = as_tensor(rows), as_tensor(self.observations.weights)
+        centre = weights @ values
+        return centre, (weights @ (values - centre).square_()).sqrt()
+
+    def _layout(self, names: tuple[str, ...]) -> Layout:
+        """What the data say of a state with these `names`."""
+        data = self.observations
+        if data.axes.angles and names[: len(data.names)] != data.names:
+            raise InputError(f"with an angle, the coordinates must start with {data.names}")
+        season = data.drivers.season
+        return Layout(
+            names=names,
+            columns=data.names,
+            learned=(),
+            box=(),
+            shape=(),
+            angles={**data.axes.angles},
+            bounds=data.by_axis(data.axes.bounds, names),
+            inputs=data.drivers.names,
+            held=data.drivers.held,
+            season=season and season.period,
+            harmonics=season.harmonics if season else 0,
+        )
+
+    def _space(self, layout: Layout, units: tuple[Tensor, Tensor], limits: Tensor) -> StateSpace:
+        """For a state in these `units`, with the drivers in their own."""
+        centre, scale = self._moments(self._inputs)
+        scale = scale.where(scale > 1e-9 * centre.abs(), 1.0)  # a resampling may miss all change
+        waves = (0, 2 * layout.harmonics)
+        centres = nn.functional.pad(torch.cat([units[0], centre]), waves)
+        scales = nn.functional.pad(torch.cat([units[1], scale]), waves, value=1)
+        return StateSpace(layout, centres, scales, limits)
 
 
 @torch.no_grad()
@@ -153,7 +223,7 @@ def _finite_shares(sde: SDE, points: Tensor) -> Tensor:
     shares, field, points = torch.ones_like(sde.space.limits), sde.field(), points[:50]
     for side, axis in np.ndindex(*shares.shape):
         outward = FIELD_MARGIN * (2 * side - 1)
-        while shares[side, axis] > 0:
+        while shares[side, axis] > 0 and axis not in sde.layout.angles:
             moved = points.clone()
             moved[:, axis] = sde.space.limits[side, axis] - outward * (
                 1 - 1.01 * shares[side, axis]

@@ -73,8 +73,10 @@ def windows_at(dataset: Dataset, offsets: Tensor) -> Tensor:
     limits = clock[firsts][own], clock[np.r_[firsts[1:], 0] - 1][own]
     wanted = (clock[:, None] + spacing * offsets.numpy()).clip(*limits)
     columns = [
-        np.interp(wanted, clock[known], column[known])
-        for column in dataset.observed.cpu().numpy().T
+        np.interp(
+            wanted, clock[known], np.unwrap(column[known]) if k in dataset.angles else column[known]
+        )
+        for k, column in enumerate(dataset.observed.cpu().numpy().T)
         for known in [np.isfinite(column)]
     ]
     return torch.from_numpy(np.hstack(columns)).to(dataset.times)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from invmeas.data.dataset import Dataset
 from invmeas.dynamics import SDE, by_columns
+from invmeas.dynamics.integrate import held
 from invmeas.objectives import Prior, Stationarity
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
@@ -62,7 +63,8 @@ def _statistics_by_chance(sde: SDE, dataset: Dataset) -> Tensor:
         sde.integrator(dataset.generator(), torch.float32),
     )
     states, statistics = by_columns(dataset.states.float()), []
+    inputs = held(dataset.points[:, dataset.dimension :])
     for _ in range(REPLICAS):
-        states = integrator.advance(states, MIXING_STEPS * step / 2, step / 2)
+        states = integrator.advance(states, MIXING_STEPS * step / 2, step / 2, inputs)
         statistics.append(TEST.attached(sde, replace(dataset, states=states.double())).loss())
     return torch.stack(statistics)

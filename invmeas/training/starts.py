@@ -1,5 +1,6 @@
 """The fields that a fit starts from."""
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -10,6 +11,7 @@ from invmeas.arrays import as_tensor
 from invmeas.data.dataset import Dataset
 from invmeas.dynamics import SDE, normal_like
 from invmeas.dynamics.diffusion import FIRST_DIFFUSION
+from invmeas.errors import InputError
 from invmeas.fitted import Fitted
 
 
@@ -37,7 +39,8 @@ def secants(dataset: Dataset, reach: float = 0.5) -> Start:
     """
     sampling, memory = dataset.sampling, dataset.sampling.memory
     first, second, gaps = sampling.pairs(max(1, int(reach * memory)), 2000)
-    changes = dataset.points[second] - dataset.points[first]
+    changes, angles = dataset.points[second] - dataset.points[first], list(dataset.angles)
+    changes[:, angles] -= math.tau * (changes[:, angles] / math.tau).round()
     # Nearer the earlier end, the field keeps some of the pull that holds the attractor together.
     points = dataset.points[first] + 0.35 * changes
     # At short times, what the displacement gains is at most diffusion. The sensor's share cancels.
@@ -49,9 +52,15 @@ def secants(dataset: Dataset, reach: float = 0.5) -> Start:
 
 
 def rotations(dataset: Dataset) -> list[Start]:
-    """Inward spirals at unit speed, in either sense and in each plane of the main axes."""
+    """Inward spirals at unit speed, in either sense and in each plane of the main axes.
+
+    With an angle among the coordinates, they go round that instead.
+    """
     points, dimension = dataset.draw(500), dataset.dimension
-    states = points[:, :dimension]
+    states = _offsets(points, dataset)
+    if dataset.angles:
+        turning = torch.eye(dimension).to(points)[dataset.angles[0]]
+        return [Start(points, sense * turning - 0.3 * states) for sense in (0, 1, -1)]
     variances, axes = torch.linalg.eigh(states.T @ states / len(states))
     colour = (axes * (variances + 0.02).sqrt()).flip(1)
     starts = []
@@ -67,8 +76,12 @@ def rotations(dataset: Dataset) -> list[Start]:
 def earlier_fit(model: Fitted, blank: SDE, dataset: Dataset) -> Start:
     """The field and the diffusion of `model`, on and around the new data."""
     points = dataset.draw(2000)
-    points[::2] += 0.2 * normal_like(points[::2], dataset.generator())
-    target = model.velocity(blank.space.restore(points)) / blank.space.scale
+    states = points[::2, : dataset.dimension]
+    states += 0.2 * normal_like(states, dataset.generator())
+    if model.members[0].sde.layout.drivers != blank.layout.drivers:
+        raise InputError("init was fitted with other inputs or another season than these data")
+    fields = [member.own_velocity(blank.space.restore(points)) for member in model.members]
+    target = torch.stack(fields).mean(0) / blank.space.scale
     rate = float(model.members[0].sde.rate)
     diffusion = (
         as_tensor(model.diffusion.diagonal(), points.device) / blank.space.scale.square() / rate
@@ -81,7 +94,15 @@ def earlier_fit(model: Fitted, blank: SDE, dataset: Dataset) -> Start:
 def contraction(dataset: Dataset) -> Start:
     """A pull towards the mean at unit speed."""
     points = dataset.draw(500)
-    return Start(points, -0.3 * points[:, : dataset.dimension])
+    return Start(points, -0.3 * _offsets(points, dataset))
+
+
+def _offsets(points: Tensor, dataset: Dataset) -> Tensor:
+    """Of the states from their mean. An angle's is the sine, which has no seam."""
+    offsets, angles = points[:, : dataset.dimension].clone(), list(dataset.angles)
+    turns = points[:, angles]
+    offsets[:, angles] = (turns - turns.sin().mean(0).atan2(turns.cos().mean(0))).sin()
+    return offsets
 
 
 @torch.no_grad()
