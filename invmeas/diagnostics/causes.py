@@ -21,6 +21,7 @@ ADVICE = {
     ),
     "modes": f"The velocity cannot make the data's peaks: {_RICHER}.",
     "distribution": f"The model settles elsewhere than the data do: {_RICHER}.",
+    "shape": f"The model's paths have another shape than the data's: {_RICHER}.",
     "spread": "The model ranges too widely or too little: try diffusion=state, or another seed=.",
     "waiting": "The barrier or the noise between the wells is wrong: try diffusion=state.",
     "correlation": f"The model moves at the wrong speed or in the wrong order. {_HIDDEN}.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from invmeas.diagnostics.equivalence import Means, largest
+from invmeas.diagnostics.equivalence import Means, largest, misplaced
 from invmeas.diagnostics.sample import Sample, halves
 from invmeas.model import Check
 
@@ -24,7 +24,7 @@ def distribution_checks(sample: Sample) -> Iterator[Check]:
         "distribution", _area, QUANTILES, titles, "value", places + places.diff()[:, :1] / 2
     )
     yield masses.compared(lambda mass: mass).check(
-        "modes", lambda difference: difference.abs().sum(-1) / 2, MODES, titles, "value", places
+        "modes", misplaced, MODES, titles, "value", places
     )
     deviations = sample.means(sample.centred.abs(), sample.own[1])
     names = sample.signals.own_names

@@ -26,6 +26,11 @@ def largest(differences: Tensor) -> Tensor:
     return differences.abs().amax(-1)
 
 
+def misplaced(differences: Tensor) -> Tensor:
+    """The share of the mass that must move to make two histograms equal."""
+    return differences.abs().sum(-1) / 2
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """G curves (G, J) of the data and of the model, and `errors` (DRAWS, G, J) that chance adds."""
@@ -100,10 +105,14 @@ class Means:
         errors *= ((_inflation(scatter, pieces) + 1 / twins) / (twins - 1)).sqrt()
         return Means(means[0], means[1:].mean(0), errors.view(-1, *means.shape[1:]) / total)
 
-    def compared(self, curves: Callable[[Tensor], Tensor]) -> Comparison:
-        """`curves` takes means (..., *shape) to the curves (..., G, J) that are compared."""
-        model = curves(self.model)
-        return Comparison(curves(self.data), model, curves(self.model + self.errors) - model)
+    def compared(self, curves: Callable[[Tensor], Tensor], *, ratio: bool = False) -> Comparison:
+        """`curves` takes means (..., *shape) to the curves (..., G, J) that are compared.
+
+        The errors of a `ratio` are carried to first order, lest they bring its divisor to zero.
+        """
+        model, share = curves(self.model), 0.01 if ratio else 1
+        errors = (curves(self.model + share * self.errors) - model) / share
+        return Comparison(curves(self.data), model, errors)
 
 
 def _reach(gaps: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from invmeas.data.rhythm import correlation_time
 from invmeas.diagnostics.causes import explained
 from invmeas.diagnostics.consistency import parts_check, predictability_check
 from invmeas.diagnostics.distribution import distribution_checks
+from invmeas.diagnostics.equivalence import ENDLESS
 from invmeas.diagnostics.forecasts import forecast_checks, trajectory_check
 from invmeas.diagnostics.motion import motion_checks
 from invmeas.diagnostics.noiseless import WITHOUT_NOISE, has_faint_noise, without_noise
@@ -122,9 +123,15 @@ class Judgement:
             yield from distribution_checks(sample)
         if self.timed:
             sample = self._sample(member, Pieces.timed(track, member.step, self.memory))
-            yield from () if mostly_draws else distribution_checks(sample)
+            law = [*distribution_checks(sample)]
+            yield from () if mostly_draws else law
             for check in motion_checks(sample, self.memory):
-                yield replace(check, low=check.high, required=False) if mostly_draws else check
+                # Records that show only a part of the range have errors that are far from normal.
+                high = ENDLESS * check.tolerance if law[0].low < 0 else check.high
+                low = check.high if mostly_draws else check.low
+                yield replace(
+                    check, low=low, high=high, required=check.required and not mostly_draws
+                )
         if track.times[sample.pieces.rows].isfinite().all():
             yield parts_check(sample)
             yield from predictability_check(sample)

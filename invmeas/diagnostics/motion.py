@@ -1,4 +1,4 @@
-"""Checks of how the signals move: lagged correlations, spectra, and waits between wells."""
+"""Checks of how the signals move: lagged correlations, spectra, waits and delay plots."""
 
 import math
 from collections.abc import Iterator
@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invmeas.diagnostics.equivalence import Means, largest, rms
+from invmeas.diagnostics.equivalence import Means, largest, misplaced, rms
 from invmeas.diagnostics.sample import Sample, ahead, halves
 from invmeas.model import Check
 
 CORRELATION = 0.15  # the tolerance on the rms gap between lagged correlations
 SPECTRUM = 0.15  # on the mean shift of the variance along the logarithm of the frequency
 WAITING = 0.5  # on the logarithm of the ratio of mean waits
+SHAPE = 0.25  # on the share of a delay plot that lies in the wrong cells
+CELL, CELLS = 0.6, 9  # their width in standard deviations, and their number along each axis
 LAGS, FEWEST_LAGS = 12, 3
 SHORTEST_SPECTRUM = 16  # rows in half a piece
 DIP = 0.6  # of the lower peak of a histogram, to which it falls between two wells
@@ -26,6 +28,7 @@ def motion_checks(sample: Sample, memory: float) -> Iterator[Check]:
     if sample.values.shape[-1] >= 2 * SHORTEST_SPECTRUM:
         yield _spectrum(sample)
     yield from _waiting(sample)
+    yield _shape(sample, memory)
 
 
 def _correlation(sample: Sample, memory: float) -> Check:
@@ -45,7 +48,9 @@ def _correlation(sample: Sample, memory: float) -> Check:
 
     names = sample.signals.own_names
     titles = [f"{now}, and {later} later" for now in names for later in names]
-    comparison = Means.of(products(values), products(seen), sample.pieces).compared(correlations)
+    comparison = Means.of(products(values), products(seen), sample.pieces).compared(
+        correlations, ratio=True
+    )
     places = spacing * torch.tensor(lags).to(values)
     return comparison.check("correlation", rms, CORRELATION, titles, "lag", places)
 
@@ -63,13 +68,39 @@ def _spectrum(sample: Sample) -> Check:
         return mean.cumsum(-1) / mean.sum(-1, keepdim=True).clamp(min=1e-12)
 
     comparison = Means.of(power, power.new_ones(len(power[0]), 2, 1, 1), sample.pieces)
-    return comparison.compared(shares).check(
+    return comparison.compared(shares, ratio=True).check(
         "spectrum",
         lambda difference: difference.abs() @ widths,
         SPECTRUM,
         sample.signals.own_names,
         "frequency",
         edges / (length * sample.pieces.spacing),
+        required=False,
+    )
+
+
+def _shape(sample: Sample, memory: float) -> Check:
+    """The histogram of each signal and itself a quarter of a correlation time later.
+
+    Filtered noise can have the correlations of a chaotic signal, and fills the plane all the same.
+    """
+    values, seen = sample.centred, sample.own[1] > 0
+    lag = int(min(max(memory / sample.pieces.spacing / 4, 1), values.shape[-1] // 2))
+    levels = (values / CELL + CELLS / 2).clamp(0, CELLS - 1).long()
+    cells, weights = halves(CELLS * levels + ahead(levels, lag)), halves(seen & ahead(seen, lag))
+    counts = values.new_zeros(*cells.shape[:-1], CELLS**2)
+    counts.scatter_add_(-1, cells, weights.to(counts).expand_as(cells))
+    masses = Means.of(
+        counts.transpose(2, 3), weights.sum(-1).mT[..., None].to(counts), sample.pieces
+    )
+    titles = [f"{name}, and {name} later" for name in sample.signals.own_names]
+    return masses.compared(lambda mass: mass).check(
+        "shape",
+        misplaced,
+        SHAPE,
+        titles,
+        "cell of the plane",
+        torch.arange(CELLS**2),
         required=False,
     )
 

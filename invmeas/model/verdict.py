@@ -10,6 +10,7 @@ SUBJECTS = {
     "modes": ("histograms", "{:.0%} of their mass"),
     "correlation": ("lagged correlations", "{:.2f}"),
     "spectrum": ("frequencies", "{:.0%}"),
+    "shape": ("delay plots", "{:.0%} of their mass"),
     "waiting": ("waiting times between wells", "{:.0%}"),
     "predictability": ("predictable shares of the next sample", "{:.2f}"),
     "calibration": ("errors of short forecasts and their stated size", "{:.0%}"),
@@ -75,7 +76,7 @@ class Check:
         if self.outcome == "inconclusive" and self.low <= 0:
             limits += ", which is within the sampling noise"
         elif self.outcome == "inconclusive":
-            limits += f"; open from {number(self.low)} to {number(self.high)}"
+            limits += f"; with these data, a pass needs {number(self.low)}"
         return f"the {subject} differ by {unit.format(self.gap)} ({limits})"
 
 

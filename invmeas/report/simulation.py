@@ -12,7 +12,7 @@ from invmeas.data.series import Array, join, thin
 from invmeas.diagnostics.survey import Survey
 from invmeas.model import Member
 
-PATHS, MOST_STEPS = 32, 800  # of the integrator, along each
+PATHS, STEPS, MOST_STEPS = 32, 800, 2000  # of the integrator, along each
 TURNS, FEWEST_SAMPLES = 8, 25  # a close-up spans so many turns, or more to show so many samples
 CLOSE_STEPS, CLOSE_POINTS = 150, 300  # in a close-up without a period, and points along any
 SETTLING = 64  # rows that find the state from which the paths start
@@ -46,11 +46,11 @@ class Simulation:
             points = Survey.of(member, 0, generator).settled[:, :PATHS].double()
             readings = member.own_readings(sde.space.restore(points), generator).cpu().numpy()
             times = step * np.arange(len(readings))
-            record = replace(record[:MOST_STEPS], times=None)
+            record = replace(record[:STEPS], times=None)
             return Simulation(member, record, times, readings, min(close, times[-1]), step, False)
         origin, ratio = min(SETTLING, len(record) // 8), step / data.spacing
         tick = data.spacing * (math.floor(ratio) or 1 / math.ceil(1 / ratio))
-        span = MOST_STEPS * tick
+        span = float(np.clip(3 * close, STEPS * tick, MOST_STEPS * tick))
         if sde.layout.drivers or not about.stationary:
             span = min(span, record.times[-1] - record.times[origin])
         close = min(max(close, FEWEST_SAMPLES * data.spacing), span)

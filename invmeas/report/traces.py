@@ -61,7 +61,9 @@ def long_paths(simulation: Simulation, unit: str | None) -> Figure:
 
 def smoothed_states(simulation: Simulation, unit: str | None) -> Figure:
     """Each coordinate along the start of the record, given the data, with its 90% band."""
-    member, record = simulation.member, simulation.measured[:SMOOTHED_ROWS]
+    member = simulation.member
+    stride = max(1, int(simulation.tick / (member.provenance.spacing or simulation.tick)))
+    record = simulation.measured[: stride * SMOOTHED_ROWS : stride]
     space, channels = member.sde.space, member.provenance.channels
     states, variance = member.follower.smooth(track := member.track([record]))
     mean, reach = space.restore(states).cpu().numpy(), (1.645 * variance.sqrt() * space.scale).cpu()

@@ -14,6 +14,7 @@ COLOURS = {"passed": "#2c8a4b", "inconclusive": "#b7791f", "failed": "#c53030"}
 QUANTITIES = {
     "distribution": "share below",
     "modes": "share in each bin",
+    "shape": "share in each cell",
     "correlation": "correlation",
     "spectrum": "share of variance below",
     "parts": "less its mean",
@@ -79,6 +80,7 @@ def _draw(axes: Axes, curve: Curve, logarithmic: bool) -> None:
     if many := len(model) > FEW:
         axes.fill_between(curve.places, low, high, color=MODEL, alpha=0.25, linewidth=0)
         axes.plot(curve.places, model, color=MODEL, linewidth=1.2)
+        axes.ticklabel_format(scilimits=(-2, 5))
     else:
         axes.vlines(curve.places, low, high, color=MODEL, alpha=0.25, linewidth=10)
         axes.plot(curve.places, model, "_", color=MODEL, markersize=14)

@@ -173,6 +173,14 @@ class TestWrongModels:
         assert str(verdict).startswith("FAILED")
         assert verdict.remarks
 
+    def test_filtered_noise_is_told_from_a_cycle_with_its_correlations(self):
+        times = 0.5 * np.arange(20_000)
+        phase = times + 0.05**0.5 * np.random.default_rng(0).normal(size=20_000).cumsum()
+        linear = law(["-x/20 - y", "x - y/20"], 0.05, observed=1, sensor_noise=0.05)
+        verdict = linear.verify(2**0.5 * np.cos(phase), times)
+        assert verdict["correlation"].passed
+        assert verdict["shape"].failed
+
     def test_wells_need_their_peaks_and_their_waits(self):
         data = record(double_well, [[1], [-1]] * 10, 0.12, step=0.1, spacing=0.5, count=1000)
         right, one, hasty = (
