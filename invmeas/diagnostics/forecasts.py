@@ -44,7 +44,7 @@ def forecast_checks(
     strides = track.record.new_tensor([1, later] if later > 1 else [1])
     rows = seen[: len(track) - int(strides[-1])].nonzero()
     spans = track.times[rows + strides] - track.times[rows]
-    usable = (track.record[rows + strides] == track.record[rows]) & (spans <= 3 * usual * strides)
+    usable = (track.record[rows + strides] == track.record[rows]) & (spans / strides <= 3 * usual)
     usable = (usable & seen[rows + strides]).all(1).nonzero()[:, 0]
     if len(usable) < BATCHES:
         return

@@ -64,7 +64,7 @@ class Pieces:
             rows[places],
             (weights[places] / weights.mean() * real).float(),
             steps,
-            float(shared.square().sum() / shared.sum()),
+            float(shared.double().square().sum() / shared.sum()),
             float(separation.nan_to_num(1).clamp(min=1)),
         )
 

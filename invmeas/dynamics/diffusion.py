@@ -70,7 +70,8 @@ class Diffusion(nn.Module):
     def set_level(self, levels: Tensor | float) -> None:
         """Make a learned D about `levels` along the axes."""
         if not self.given:
-            logs = (torch.as_tensor(levels).to(self.fixed).clamp(min=1e-8) / FIRST_DIFFUSION).log()
+            levels = torch.as_tensor(levels, dtype=torch.float64).to(self.fixed)
+            logs = (levels.clamp(min=1e-8) / FIRST_DIFFUSION).log()
             if self.form in ("full", "state"):
                 self.shear.zero_()
             self.log_level.copy_(logs.mean() if self.form == "scalar" else logs)

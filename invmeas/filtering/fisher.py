@@ -72,7 +72,7 @@ def _differences(
 
 def _whitening(windows: Windows, filtered: Filtered, tails: float) -> Tensor:
     """Matrices (L + 1, W, m, m) that make the innovations standard, and discount the outlying."""
-    counts = windows.counts.T
+    counts = windows.counts.T.to(filtered.distances)
     weights = (counts > 0) * ((tails + counts) / (tails + filtered.distances)).clamp(max=1)
     root = torch.linalg.cholesky_ex(filtered.precisions).L.mT
     return (weights.sqrt()[..., None, None] * root).nan_to_num(0, 0, 0)

@@ -193,7 +193,7 @@ def _transition_matrices(slopes: Tensor) -> Tensor:
     """
     nodes, dimension, _, count = slopes.shape
     matrices = slopes.new_empty(dimension, nodes, dimension, count)
-    carried = torch.eye(dimension, device=slopes.device)[..., None].repeat(1, 1, count)
+    carried = torch.eye(dimension).to(slopes)[..., None].repeat(1, 1, count)
     matrices[:, -1] = carried
     bends = slopes.diff(2, 0)
     for node in reversed(range(nodes - 1)):

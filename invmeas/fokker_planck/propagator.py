@@ -79,7 +79,7 @@ def _along(rows: Rows, changes: list[Tensor]) -> list[Tensor]:
     """The rows at each node of the quadrature."""
     path, done = [rows.values], torch.zeros_like(rows.ticks)
     for share, _ in QUADRATURE:
-        due = (share * rows.ticks).round().long()
+        due = (share * rows.ticks.double()).round().long()
         path.append(_carried(path[-1], due - done, changes))
         done = due
     return path[1:]

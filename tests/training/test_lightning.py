@@ -195,6 +195,19 @@ class TestOwnParts:
         assert model.velocity([0.5])[0] == pytest.approx(0, abs=0.03)
         assert f"by {'rprop' if optimizer else 'lbfgs'}" in model.summary()
 
+    def test_two_objectives_of_one_kind_both_count(self):
+        class Pull(invmeas.Objective):
+            def __init__(self, speed):
+                self.speed = speed
+
+            def loss(self):
+                space = self.sde.space
+                velocity = self.sde.drift(space.standardise(space.scale[None] * 0)) * space.scale
+                return 1e6 * (velocity - self.speed).square().sum()
+
+        model = fit(objectives=[Pull(0.1), Pull(0.3)], recipe={"scouting": [STAGE | {"rounds": 1}]})
+        assert model.velocity([0.0])[0] == pytest.approx(0.2, abs=0.01)
+
     def test_a_stage_whose_first_loss_fails_ends_and_says_so(self):
         class Singular(invmeas.Objective):
             def loss(self):
@@ -234,7 +247,9 @@ class TestGuest:
                 models.append(fit(velocity=None, recipe=None))
             finally:
                 torch.set_default_dtype(torch.float32)
-        assert_allclose(*(model.velocity(LINE) for model in models), atol=1e-4)
+        assert_array_equal(*(model.velocity(LINE) for model in models))
+        assert_array_equal(*(model.sample(5, seed=0) for model in models))
+        assert models[0].verdict == models[1].verdict
 
     @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
     def test_it_fits_what_was_made_without_gradients(self, mode, plain, tmp_path):
