@@ -18,6 +18,7 @@ MATCHED, TICKS = (
 )  # the time scales over which analogues are matched, and the moments in that
 SLOWEST = 20  # steps of the integrator, that a time scale is at most
 NEAR = 0.05  # the variance of the state about a good analogue
+WILD = 16.0  # a squared innovation, over its variance
 TAILS = 6.0  # of the Student law that ranks the starts
 
 
@@ -39,7 +40,8 @@ def estimate(
         anchors, windows, passes = windows.observed.nan_to_num(), replace(windows, prior=FLAT), 1
     else:
         windows, passes = replace(windows, prior=NEAR), 2 * smooth
-        anchors = _locked_on(sde, windows, pool, time_step)
+        anchors, slack = _locked_on(sde, windows, pool, time_step)
+        windows = replace(windows, slack=slack)
     for remaining in range(passes, -1, -1):
         flow = Flow.run(sde, windows, anchors, steps)
         model = Linearised.of(sde, windows, flow, flow.ends(sde))
@@ -67,16 +69,17 @@ def within_limits(sde: SDE, states: Tensor, fallback: Tensor) -> Tensor:
     return sde.space.inside(states.where(states.isfinite(), fallback))
 
 
-def _locked_on(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> Tensor:
-    """The estimates of the likeliest of several filters that run row by row.
+def _locked_on(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> tuple[Tensor, Tensor]:
+    """The estimates and the slack of the likeliest of several filters that run row by row.
 
     With little process noise, a filter that starts in the wrong phase never finds the right one.
     """
     starts = _analogues(sde, windows, pool[:LIBRARY], time_step)
     tried = windows[torch.arange(len(windows), device=pool.device).repeat(len(starts))]
-    states, misfits = _row_by_row(sde, tried, starts.flatten(0, 1), time_step)
+    states, slack, misfits = _row_by_row(sde, tried, starts.flatten(0, 1), time_step)
     best = misfits.nan_to_num(torch.inf).view(len(starts), -1).argmin(0)
-    return states.unflatten(0, starts.shape[:2])[best, torch.arange(len(best), device=best.device)]
+    best = best * len(windows) + torch.arange(len(windows), device=best.device)
+    return states[best], slack[best]
 
 
 def _analogues(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> Tensor:
@@ -103,20 +106,27 @@ def _analogues(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> Te
 
 def _row_by_row(
     sde: SDE, windows: Windows, starts: Tensor, time_step: float
-) -> tuple[Tensor, Tensor]:
-    """The extended filter's estimates (W, L + 1, d) from `starts`, and each window's misfit."""
-    states, rows = [starts], []
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The extended filter's estimates (W, L + 1, d) from `starts`, its slack, and its misfits.
+
+    A wild innovation says that the state may be lost, and so slackens the gap after it.
+    """
+    states, rows, slack = [starts], [], [torch.zeros_like(starts[:, :1])]
     zero = torch.zeros_like(starts)[..., None]
     covariance = windows.prior * torch.ones_like(starts).diag_embed()
     for index, longest in enumerate(windows.gaps.amax(0).tolist()):
         pair, both = windows.gap(index), states[-1][:, None].expand(-1, 2, -1)
+        pair = replace(pair, slack=slack[-1])
         flow = Flow.run(sde, pair, both, even_steps(longest, time_step))
         ends = flow.nodes[:, :, -1, : starts.shape[1]].double()
         flow = replace(flow, anchors=torch.cat([flow.anchors[:, :1], ends], 1))
         rows.append(step(zero, covariance, *Linearised.of(sde, pair, flow, ends).rows()[1]))
-        deviation, covariance, *_ = rows[-1]
+        deviation, covariance, innovation, *_ = rows[-1]
+        miss = innovation.square().where(pair.observed[:, 1, :, None].isfinite(), 0).amax(1)
+        wild = Filtered(*rows[-1]).distances[:, None] > WILD * innovation.shape[1]
+        slack.append(miss.nan_to_num(NEAR).clamp(max=NEAR) * wild)
         states.append(within_limits(sde, ends[:, 0] + deviation[..., 0], states[-1]))
     run = Filtered(*map(torch.stack, zip(*rows, strict=True)))
     surprises = (TAILS + 1) * (run.distances / TAILS).log1p() + run.log_determinants
     recency = torch.arange(1, len(rows) + 1).to(surprises)
-    return torch.stack(states, 1), recency @ surprises
+    return torch.stack(states, 1), torch.cat(slack[:-1], 1), recency @ surprises

@@ -17,7 +17,7 @@ from invmeas.filtering.windows import STATIONARY, Windows
 ROWS_PER_SCALE = 5  # of the time scale: a forecast skips closer rows, except near the present
 RECENT_ROWS = 16  # it takes all of these, and thins older ones in proportion to their age
 SHORTEST, LONGEST = 4, 512  # rows of a filter's memory
-LONGEST_NONLINEAR = 128  # where the state is hidden too, as the filter then runs row by row
+LONGEST_NONLINEAR = 64  # where the state is hidden too, as the filter then runs row by row
 AHEAD = 8  # time scales, or gaps, over which forecasts decide that memory
 SHARPER = 0.03  # a relative gain in their variance that is worth twice the rows
 HOLE = 30  # time scales without an observation, after which the filter starts afresh
@@ -90,7 +90,7 @@ class Follower:
     def smooth(self, track: Track) -> tuple[Tensor, Tensor]:
         """The mean and the variance (n, d) of the state at each row, given the rows around it."""
         rows, firsts, spacing = self._stretches(track, skip_empty=False)
-        margin = min(2 * self.memory(spacing), LONGEST)
+        margin = min(2 * self.memory(spacing), self._longest)
         core = max(2 * margin, 32)
         place = torch.arange(len(rows), device=rows.device)
         lasts = torch.searchsorted(firsts, firsts, right=True) - 1
@@ -114,14 +114,17 @@ class Follower:
     @torch.no_grad()
     def memory(self, spacing: float) -> int:
         """The rows, so far apart, beyond which older ones say next to nothing more of the state."""
-        key, sde = f"{spacing:.2g}", self.sde
-        longest = LONGEST if sde.whole or sde.velocity.affine else LONGEST_NONLINEAR
+        key, longest = f"{spacing:.2g}", self._longest
         if key not in self._memories:
             rows = SHORTEST
             while rows < longest and spacing < HOLE * self.scale and self._learns(rows, spacing):
                 rows *= 2
             self._memories[key] = rows
         return self._memories[key]
+
+    @property
+    def _longest(self) -> int:
+        return LONGEST if self.sde.whole or self.sde.velocity.affine else LONGEST_NONLINEAR
 
     def _learns(self, rows: int, spacing: float) -> bool:
         """Whether so many rows of a path make for clearly sharper forecasts than half of them."""

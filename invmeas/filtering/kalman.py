@@ -19,6 +19,9 @@ from invmeas.filtering.windows import Windows
 # exact data further only narrows the valleys that the optimizer has to follow.
 FLOOR, FLEXIBLE_FLOOR = 1e-6, 5e-5
 ROUNDING = 1e-6  # the share of a variance that covers the single precision of the paths
+# The variance that a hidden state gains at least in the model's unit of time. With none, the filter
+# would come to trust its own linearisation more than any observation.
+LEAST_SPREADING = 1e-5
 DOUBLINGS = 9  # of a gap, which make the long run of a linear model
 UNSEEN = 1e12  # the sensor's variance for a missing entry
 
@@ -63,7 +66,12 @@ class Linearised:
             residuals = space.difference(observed, expected)
         variances = sde.sensor() + (FLEXIBLE_FLOOR if sde.velocity.flexible else FLOOR)
         defects = space.difference(ends, flow.anchors[:, 1:])[..., None]
-        moves = defects, flow.transitions, flow.spreading(sde) * (1 + ROUNDING * identity)
+        process = flow.spreading(sde) * (1 + ROUNDING * identity)
+        if not (sde.whole or sde.velocity.affine):
+            slack = LEAST_SPREADING * float(sde.rate.detach()) * windows.gaps
+            slack = slack if windows.slack is None else slack + windows.slack
+            process = process + slack[..., None, None] * identity
+        moves = defects, flow.transitions, process
         mean, covariance = torch.zeros_like(identity[:, :1]), windows.prior
         covariance = covariance if isinstance(covariance, Tensor) else covariance * identity
         if has_gaussian_law(sde) and not sde.whole:

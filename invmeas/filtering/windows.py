@@ -25,13 +25,14 @@ class Windows:
     prior: float | Tensor = FLAT  # a variance, or a covariance for each window, (W, 1, d, d)
     burn_in: int = 0  # rows after a break that only find the state, besides the first
     held_out: Tensor | None = None  # for each of the track's rows, whether it must not count
+    slack: Tensor | None = None  # (W, L): a variance that each gap adds to the process noise
     open_loop: bool = False  # the rows past the burn-in are forecast, and not learned from
 
     def __len__(self) -> int:
         return len(self.gaps)
 
     def __getitem__(self, some: Tensor | slice) -> "Windows":
-        parts = {name: getattr(self, name) for name in ("observed", "gaps", "rows", "prior")}
+        parts = {name: getattr(self, name) for name in ("observed", "gaps", "rows", "prior", "slack")}
         return replace(
             self, **{name: p[some] for name, p in parts.items() if isinstance(p, Tensor)}
         )

@@ -48,7 +48,7 @@ class HiddenCourse:
         return (yield from self._concluded())
 
     def _leads_unaided(self) -> bool:
-        """Whether a law without hidden coordinates has passed, and no linear model forecasts better."""
+        """Whether a law without hidden coordinates holds, and no linear model does better."""
         leader = self.selection.leader()
         return leader.sde.whole and not self.selection.verdict(leader).failed
 
@@ -59,7 +59,7 @@ class HiddenCourse:
             yield from self._add(scouted, proposal)
 
     def _add_nonlinear(self, sizes: Sequence[tuple[int, float]]) -> Steps[None]:
-        """Scout each, and finish the best. Stop at once if the first gains nothing on the simpler."""
+        """Scout each, and finish the best. Stop early if they gain nothing on the simpler."""
         selection, problem, scouted = self.selection, self.forms.problem, []
         for hidden, span in sizes:
             dimension = len(problem.observations.names) + hidden

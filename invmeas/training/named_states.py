@@ -1,4 +1,4 @@
-"""Hidden coordinates that have a meaning: the velocities of positions, or a law's unseen variables."""
+"""Hidden coordinates with a meaning: the velocities of positions, or a law's unseen variables."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -119,7 +119,7 @@ def _posed(
     velocity: nn.Module | None = None,
     **options: object,
 ) -> Candidate:
-    """For `states` (n, d) in the user's units. The observed coordinates keep their columns' units."""
+    """For `states` (n, d) in the user's units. Observed coordinates keep their columns' units."""
     columns, centre, scale = problem.observations.names, states.mean(0).cpu(), states.std(0).cpu()
     scale = scale.where(scale > 0, centre.abs().where(centre != 0, 1.0))
     if names[: len(columns)] == columns:

@@ -18,11 +18,21 @@ FASTEST = 0.15  # the least that a mode keeps of itself from row to row, in a st
 
 
 def principal_states(dataset: Dataset, dimension: int, span: float) -> Tensor:
-    """The leading principal components of the window of `span` rows around each row, (n, d)."""
-    half = max(math.ceil(dimension / dataset.observed.shape[1] / 2), round(span / 2))
-    windows = _centred(windows_at(dataset, torch.arange(-half, half + 1)))
-    axes = torch.linalg.eigh(windows.T @ windows).eigenvectors[:, -dimension:]
-    return _signals_first(windows @ axes, dataset)
+    """The signals, and what most of the window of `span` rows around each row adds to them: (n, d).
+
+    The least principal components of the window hold noise alone, which says how far to shrink the
+    others (Wiener's filter).
+    """
+    columns = dataset.observed.shape[1]
+    half = max(math.ceil(dimension / columns / 2), round(span / 2))
+    windows = windows_at(dataset, torch.arange(-half, half + 1))
+    mean, windows = windows.mean(0), _centred(windows)
+    variances, axes = torch.linalg.eigh(windows.T @ windows / len(windows))
+    windows = windows @ (axes * (1 - variances[0] / variances.clamp(min=1e-12))) @ axes.T
+    signals = windows[:, half :: 2 * half + 1]
+    rest = windows - signals @ torch.linalg.lstsq(signals, windows).solution
+    rest = rest @ torch.linalg.eigh(rest.T @ rest).eigenvectors[:, columns - dimension :]
+    return torch.cat([mean[half :: 2 * half + 1] + signals, rest / rest.std(0).clamp(min=1e-9)], 1)
 
 
 def predictive_states(dataset: Dataset, dimension: int, span: float) -> Tensor:

@@ -56,7 +56,7 @@ class Settings:
 
     @property
     def needs_delays(self) -> bool:
-        """Whether one signal must be embedded, as the recipe or the velocity cannot hide a state."""
+        """Whether one signal must be embedded, as the recipe or velocity can hide nothing."""
         velocity = self.velocity
         rigid = velocity is not None and not (isinstance(velocity, Velocity) and velocity.dense)
         return self.order == 1 and (rigid or not Recipe.of(self.recipe).hidden_scouting)
