@@ -8,7 +8,7 @@ from torch import Tensor
 from invmeas.dynamics import SDE, steps_for, with_inputs
 from invmeas.dynamics.integrate import held
 from invmeas.filtering.flow import Flow
-from invmeas.filtering.kalman import Filtered, Linearised, kalman, smoothed, step
+from invmeas.filtering.kalman import UNSEEN, Filtered, Linearised, kalman, smoothed, step
 from invmeas.filtering.windows import FLAT, STATIONARY, Windows
 
 ANALOGUES, LIBRARY = 8, 1000  # starts tried for each window, and the states that they come from
@@ -69,6 +69,13 @@ def within_limits(sde: SDE, states: Tensor, fallback: Tensor) -> Tensor:
     return sde.space.inside(states.where(states.isfinite(), fallback))
 
 
+def slack_after(filtered: Filtered) -> Tensor:
+    """The variance to add across the gap after each row. A wild innovation may be a lost state."""
+    seen = filtered.spreads.diagonal(dim1=-2, dim2=-1) < UNSEEN
+    misses = (filtered.innovations[..., 0].square() * seen).amax(-1)
+    return misses.nan_to_num(NEAR).clamp(max=NEAR) * (filtered.distances > WILD * seen.shape[-1])
+
+
 def _locked_on(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> tuple[Tensor, Tensor]:
     """The estimates and the slack of the likeliest of several filters that run row by row.
 
@@ -107,10 +114,7 @@ def _analogues(sde: SDE, windows: Windows, pool: Tensor, time_step: float) -> Te
 def _row_by_row(
     sde: SDE, windows: Windows, starts: Tensor, time_step: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The extended filter's estimates (W, L + 1, d) from `starts`, its slack, and its misfits.
-
-    A wild innovation says that the state may be lost, and so slackens the gap after it.
-    """
+    """The extended filter's estimates (W, L + 1, d) from `starts`, its slack, and its misfits."""
     states, rows, slack = [starts], [], [torch.zeros_like(starts[:, :1])]
     zero = torch.zeros_like(starts)[..., None]
     covariance = windows.prior * torch.ones_like(starts).diag_embed()
@@ -121,10 +125,8 @@ def _row_by_row(
         ends = flow.nodes[:, :, -1, : starts.shape[1]].double()
         flow = replace(flow, anchors=torch.cat([flow.anchors[:, :1], ends], 1))
         rows.append(step(zero, covariance, *Linearised.of(sde, pair, flow, ends).rows()[1]))
-        deviation, covariance, innovation, *_ = rows[-1]
-        miss = innovation.square().where(pair.observed[:, 1, :, None].isfinite(), 0).amax(1)
-        wild = Filtered(*rows[-1]).distances[:, None] > WILD * innovation.shape[1]
-        slack.append(miss.nan_to_num(NEAR).clamp(max=NEAR) * wild)
+        deviation, covariance, *_ = rows[-1]
+        slack.append(slack_after(Filtered(*rows[-1]))[:, None])
         states.append(within_limits(sde, ends[:, 0] + deviation[..., 0], states[-1]))
     run = Filtered(*map(torch.stack, zip(*rows, strict=True)))
     surprises = (TAILS + 1) * (run.distances / TAILS).log1p() + run.log_determinants

@@ -32,7 +32,9 @@ class Windows:
         return len(self.gaps)
 
     def __getitem__(self, some: Tensor | slice) -> "Windows":
-        parts = {name: getattr(self, name) for name in ("observed", "gaps", "rows", "prior", "slack")}
+        parts = {
+            name: getattr(self, name) for name in ("observed", "gaps", "rows", "prior", "slack")
+        }
         return replace(
             self, **{name: p[some] for name, p in parts.items() if isinstance(p, Tensor)}
         )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from invmeas.dynamics import flatten
-from invmeas.filtering.estimation import within_limits
+from invmeas.filtering.estimation import slack_after, within_limits
 from invmeas.filtering.flow import Flow
 from invmeas.filtering.kalman import kalman, smoothed
 from invmeas.filtering.windows import Windows
@@ -76,7 +76,8 @@ class HiddenInnovations(Innovations):
         identity = torch.eye(states.shape[2]).to(states)
         prior = 2 * filtered.covariances[row[:, 0], window[:, 0]].nan_to_num(0, 0, 0)
         prior = (prior + LEAST * identity).where(led[:, :1, None], NEAR * identity)
-        windows = replace(windows, prior=prior[:, None])
+        slack = None if windows.open_loop else slack_after(filtered)[:-1].T
+        windows = replace(windows, prior=prior[:, None], slack=slack)
         anchors = within_limits(self.sde, states, anchors)
         return _Pass(windows, Flow.run(self.sde, windows, anchors, self.steps))
 

@@ -17,7 +17,7 @@ from invmeas.training.recipe import Stage
 
 STILL = 1e-3  # a round that changes the drift and the diffusion by less than this share is idle
 STRAYED = 0.7  # a change of the drift beyond which the paths linearised for this round mislead
-PATIENCE = 3  # rounds
+PATIENCE = 4  # rounds
 FAR = 0.2  # a change of the drift in a stage's last round, which shows that it was not settling
 
 Result = TypeVar("Result")
@@ -81,7 +81,8 @@ class Descent:
             idle = gain < tolerance and (max(changes) < STILL or remaining < 3 * enough)
         self.idle_rounds = self.idle_rounds + 1 if idle else 0
         if self.candidate.dataset.partial:
-            done |= self._stalled()
+            done, self.idle_rounds, gain = done or self._stalled(), 0, math.inf
+            self.optimizer.relax()
         if tolerance > 0 and (done or self.idle_rounds >= 2 or not gain > 0):
             self.ending = CONVERGED
         elif self.rounds >= self.stage.rounds:

@@ -53,7 +53,7 @@ class HiddenForms:
 
     def nonlinear(self, velocity: nn.Module | None, dimension: int, window: float) -> Proposal:
         """From the secants of the principal components of a `window` of so many memories."""
-        span = window * self._thinned.sampling.memory
+        span = window * max(2, self._thinned.sampling.memory)
         states = reconstruction.principal_states(self._thinned, dimension, span)
         blank = self._blank(velocity or MLP(WIDTH, 1), states)
         dataset = blank.dataset

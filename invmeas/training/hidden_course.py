@@ -1,7 +1,7 @@
 """The course of a fit that must find out how much of the state is hidden."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from invmeas.data.inputs import MAX_COORDINATES
 from invmeas.training.candidate import Candidate
@@ -17,8 +17,8 @@ from invmeas.training.selection import Selection
 #: while the largest so far leads.
 LINEAR, LARGER_LINEAR = (1, 3), (5, 7)
 #: Those of the networks, each with the window of its first states, in the record's memories.
-NONLINEAR = ((3, 4.0), (2, 4.0), (4, 8.0))
-FINISHED = 2  # the networks that are fitted to the end, and the finalists that may lose their paths
+NONLINEAR = ((3, 4.0), (4, 8.0))
+MOST_LOST = 2  # finalists that may lose their paths before the first of them is kept all the same
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class HiddenCourse:
     forms: HiddenForms
     runner: Runner
     selection: Selection
+    reserves: list[Candidate] = field(default_factory=list)  # scouted, and left unfinished
 
     def run(self) -> Steps[Candidate]:
         problem, selection = self.forms.problem, self.selection
@@ -55,8 +56,7 @@ class HiddenCourse:
     def _add_linear(self, hidden: int) -> Steps[None]:
         if (dimension := len(self.forms.problem.observations.names) + hidden) <= MAX_COORDINATES:
             proposal = self.forms.linear(dimension)
-            scouted = yield from self._scouted(proposal)
-            yield from self._add(scouted, proposal)
+            yield from self._add((yield from self._scouted(proposal)))
 
     def _add_nonlinear(self, sizes: Sequence[tuple[int, float]]) -> Steps[None]:
         """Scout each, and finish the best. Stop early if they gain nothing on the simpler."""
@@ -68,23 +68,24 @@ class HiddenCourse:
             leads = selection.contenders([*selection.finalists, *scouted])[0] in scouted
             if not leads and (len(scouted) > 1 or not selection.verdict(selection.leader()).failed):
                 return
-        for candidate in sorted(scouted, key=selection.mean_error)[:FINISHED]:
-            yield from self._add(candidate, proposal)
+        best, *self.reserves[:] = sorted(scouted, key=selection.mean_error)
+        yield from self._add(best)
 
     def _scouted(self, proposal: Proposal) -> Steps[Candidate]:
         search = Multistart(proposal.blank, self.forms.problem.recipe, self.runner, False, None)
         return (yield from search.scout(proposal.groups[0], proposal.scouting, 0))[0]
 
-    def _add(self, scouted: Candidate, proposal: Proposal) -> Steps[None]:
+    def _add(self, scouted: Candidate) -> Steps[None]:
         """Finish it, and list it among the finalists by its number of parameters."""
-        finished = yield from finish(scouted, proposal.finishing, self.runner, self.selection)
+        stages = self.forms.problem.recipe.hidden_finishing
+        finished = yield from finish(scouted, stages, self.runner, self.selection)
         self.selection.finalists.append(finished)
         self.selection.finalists.sort(key=lambda c: (not c.sde.whole) * len(c.sde.blocks))
 
     def _concluded(self) -> Steps[Candidate]:
         """The leader, fitted to all the rows. One that loses its paths is mended or passed over."""
         selection, recipe, tried = self.selection, self.forms.problem.recipe, []
-        while selection.finalists and len(tried) < FINISHED:
+        while selection.finalists and len(tried) < MOST_LOST:
             final = leader = selection.leader()
             if leader.dataset.held_out is not None:
                 final = replace(leader, dataset=replace(leader.dataset, held_out=None))
@@ -96,4 +97,6 @@ class HiddenCourse:
                 return final
             tried.append(final)
             selection.finalists.remove(leader)
+            if self.reserves and len(tried) < MOST_LOST:
+                yield from self._add(self.reserves.pop(0))
         return tried[0]

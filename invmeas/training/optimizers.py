@@ -16,6 +16,7 @@ ITERATIONS = 20
 STRIDE = 3.0  # the most that one step changes the logarithm of the rate or of a noise
 NEGLIGIBLE = 0.02  # a gain in log-likelihood
 NOISE_SCALE = 30.0  # a curvature, by which the damping restrains a noise that has next to none
+RELAXED = 1e-2  # a damping
 MOST_PARAMETERS = 3000  # Gauss-Newton holds a dense square matrix of them
 
 
@@ -47,6 +48,9 @@ class RoundOptimizer(Optimizer):
     def __init__(self, params: Iterable[Tensor]) -> None:
         self.parameters = list(params)
         super().__init__(self.parameters, {"lr": 1.0})
+
+    def relax(self) -> None:
+        """Forget a caution that a failed step has taught, as the loss is about to change."""
 
     def variances(self) -> Tensor | None:
         """Of the parameters, if it can tell."""
@@ -149,6 +153,9 @@ class GaussNewton(RoundOptimizer):
         if echo < -0.25 and self.ratio > 0.9:  # the step was sound, so other swings will follow
             self.share = 0.6
         return self.share * (move + echo**2 / (1 - echo) * self.previous)
+
+    def relax(self) -> None:
+        self.damping = min(self.damping, RELAXED)
 
     def variances(self) -> Tensor:
         """Of the parameters, by the last step's curvature."""
