@@ -23,6 +23,7 @@ from invmeas.training.runner import Runner, usable
 WAVES = 48
 LONGEST, SHORTEST = 0.7, 4.0  # their wavenumbers, in standardised coordinates
 DOUBT = 0.4  # the standard deviation of the logarithm of a dispersion, before the data
+MOST_DISPERSION = 2.5  # a simulated record can double it, and a robust loss adds a quarter
 NEGLIGIBLE = 0.02  # a change of the field, as a share of it, that a network would not improve on
 
 
@@ -51,11 +52,6 @@ def chosen_form(
         error = field_error(candidate.sde, candidate.dataset, covariance)
         return with_covariance(candidate, (1 + (left.share / max(error, 1e-12)) ** 2) * covariance)
     return candidate
-
-
-def misfit(candidate: Candidate, stage: Stage) -> float | None:
-    share = residue(candidate, stage).share
-    return share if share > NEGLIGIBLE else None
 
 
 def residue(candidate: Candidate, stage: Stage) -> Residue:
@@ -100,7 +96,7 @@ def _residue(candidate: Candidate, objectives: Sequence[Objective]) -> tuple[Res
     score = (gradient[new] + gradient[old] @ following) @ axes
 
     priors = nn.functional.pad(torch.logspace(-8, 0, 33, dtype=torch.float64), (1, 0)).to(score)
-    dispersions = torch.linspace(0, 4 * DOUBT, 33, dtype=torch.float64).exp().to(score)
+    dispersions = torch.linspace(1, MOST_DISPERSION, 31, dtype=torch.float64).to(score)
     seen = information > 1e-6 * information.max()
     score, information, axes = score[seen], information[seen], axes[:, seen]
     gains = dispersions[:, None] + priors[:, None, None] * information

@@ -14,6 +14,7 @@ from invmeas.training.candidate import Candidate
 from invmeas.training.optimizers import MOST_PARAMETERS
 
 VAGUE = 1e-2  # a precision, which gives what nothing determines an error of ten
+UNDERSMOOTHING = 0.1  # of a network's prior precision, for its errors
 
 
 def informative(objectives: Sequence[Objective]) -> list[Objective]:
@@ -64,9 +65,24 @@ def with_errors(candidate: Candidate) -> Candidate:
         ]
         for objective in objectives:
             objective.refresh()
-        return with_covariance(candidate, covariance(sde, objectives, {}))
+        matrix = covariance(sde, objectives, {})
     except SolveError:
         return candidate
+    return candidate if matrix is None else with_covariance(candidate, _undersmoothed(sde, matrix))
+
+
+def _undersmoothed(sde: SDE, matrix: Tensor) -> Tensor:
+    """The weights' second moments about the fit, under a weaker prior.
+
+    The prior that fits best rounds off the field's sharpest features, and its own covariance is
+    blind to that bias.
+    """
+    velocity, removed = sde.velocity, 1 - UNDERSMOOTHING
+    precision = removed * sde.blocks.spread(velocity.precision(), "velocity").cpu()
+    wider = torch.linalg.solve_ex(torch.eye(len(matrix)).to(matrix) - matrix * precision, matrix)[0]
+    with torch.enable_grad():
+        shift = removed * wider @ sde.gradient(velocity.penalty()).cpu()
+    return (wider + wider.T) / 2 + shift.outer(shift)
 
 
 def with_covariance(candidate: Candidate, matrix: Tensor | None) -> Candidate:

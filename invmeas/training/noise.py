@@ -17,6 +17,9 @@ DECISIVE = 8.0  # a logarithm of a Bayes factor
 NEGLIGIBLE = 0.1  # a spread of D over the data, as a share of it: 5% of the noise's amplitude
 MOST_COEFFICIENTS = 100  # of D, as in five coordinates: each costs a run of the filter a round
 ROUNDS = 10
+# A field that errs by a share e, over the time that it takes to cross the data, scatters paths as
+# a D of e^2 / 2 does at unit speed. That scatter depends on the state too, and is no noise.
+FAINT = 0.2**2 / 2
 
 
 def with_varying_noise(candidate: Candidate, stage: Stage, runner: Runner) -> Steps[Candidate]:
@@ -31,6 +34,8 @@ def with_varying_noise(candidate: Candidate, stage: Stage, runner: Runner) -> St
     count = (math.comb(sde.layout.features + 2, 2) - 1) * sde.layout.dimension
     if dataset.delayed or dataset.partial or sde.varying or count > MOST_COEFFICIENTS:
         return candidate
+    if _is_faint(candidate):
+        return candidate
     varied = candidate.copy()
     varied.sde.diffusion = sde.diffusion.varied()
     if not (_has_likelihood(stage, varied) and _suggested(candidate, varied, stage)):
@@ -41,6 +46,13 @@ def with_varying_noise(candidate: Candidate, stage: Stage, runner: Runner) -> St
     if varied.covariance is None or not Pruning(varied.sde, varied.covariance).varying:
         return candidate
     return varied
+
+
+@torch.no_grad()
+def _is_faint(candidate: Candidate) -> bool:
+    sde, points = candidate.sde, candidate.dataset.draw(500)
+    speed = sde.drift(points).square().mean().sqrt()
+    return bool(sde.diffusion_at(points).diagonal().max() < FAINT * speed)
 
 
 def _has_likelihood(stage: Stage, candidate: Candidate) -> bool:

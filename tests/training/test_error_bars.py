@@ -70,7 +70,6 @@ def square_root():
     return record(relaxation, starts, lambda x: x.clip(0) / 4, step=0.01, spacing=0.2, count=200)
 
 
-@pytest.mark.skip
 def test_noise_that_grows_with_the_state_is_found(square_root):
     model = invmeas.fit(square_root.states, square_root.times, dimension=1)
     values, errors = model.parameters, model.errors
