@@ -8,6 +8,7 @@ from torch import Tensor
 from invmeas.data.dataset import Dataset
 from invmeas.data.sampling import Sampling
 from invmeas.dynamics import SDE, normal_like
+from invmeas.errors import SolveError
 from invmeas.filtering.flow import Flow
 from invmeas.filtering.windows import Windows
 from invmeas.fokker_planck.lattice import Lattice
@@ -19,7 +20,8 @@ from invmeas.objectives.strides import WIDEST, stride_within
 # Each for one coordinate and for two.
 FINENESS = 2.5, 1.6  # nodes to a standard deviation of the transition law
 COARSEST = 0.08, 0.25  # the spacing that still shows the field's own features
-MOST_NODES = 400, 1200
+MOST_NODES = 600, 1200
+HIDDEN = 0.5  # the share of those that a clear sensor noise leaves
 RUNGS = 4  # spacings to an octave. Like models then share a lattice, and their losses compare
 BENT = 0.25  # a bending below which the debiased filter is as good in a plane, and far quicker
 PROBES = 400
@@ -53,7 +55,9 @@ class Propagation(Objective):
             return False
         spreads = [_Spread.of(sde, dataset, each, self.lead) for each in dataset.samplings]
         wanted = dataset.dimension == 1 or max(spread.bending for spread in spreads) > BENT
-        return wanted and all(_fits(sde, dataset, spread.spacing) for spread in spreads)
+        # Each row of a hidden chain costs a product, and the sensor hides what a fine one adds.
+        share = HIDDEN if any(spread.blurred for spread in spreads) else 1.0
+        return wanted and all(_fits(sde, dataset, spread.spacing, share) for spread in spreads)
 
     def setup(self) -> None:
         samplings = self.dataset.samplings
@@ -66,7 +70,9 @@ class Propagation(Objective):
         for index, sampling in enumerate(dataset.samplings):
             spread = _Spread.of(sde, dataset, sampling, self.lead)
             coarse = (self.spreads[index].spacing > 1.25 * spread.spacing).any()
-            if coarse and _fits(sde, dataset, spread.spacing):
+            if coarse and not _fits(sde, dataset, spread.spacing):
+                raise SolveError("its transition law has grown too narrow for a lattice")
+            if coarse:
                 self.spreads[index], self.parts[index] = spread, self._part(sampling, spread)
 
     def loss(self) -> Tensor:
@@ -94,6 +100,7 @@ class _Spread:
     stride: int
     spacing: Tensor  # that resolves most transitions, as functions of their end and of their start
     bending: float  # the drift's departure from a plane across the spread, over the plane's change
+    blurred: bool  # the sensor's noise is not faint beside it
 
     @staticmethod
     @torch.no_grad()
@@ -114,11 +121,12 @@ class _Spread:
         offsets = (root @ normal_like(ends, dataset.generator())[..., None])[..., 0]
         behind, here, ahead = (sde.drift(ends + side * offsets) for side in (-1, 0, 1))
         bending = (ahead + behind - 2 * here).norm(dim=1) / (ahead - behind).norm(dim=1)
-        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)))
+        blurred = bool((sde.sensor() > sharpness.reciprocal() / 4).any())
+        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)), blurred)
 
 
-def _fits(sde: SDE, dataset: Dataset, spacing: Tensor) -> bool:
-    most = MOST_NODES[dataset.dimension - 1]
+def _fits(sde: SDE, dataset: Dataset, spacing: Tensor, share: float = 1.0) -> bool:
+    most = share * MOST_NODES[dataset.dimension - 1]
     # Samples of unit variance span two units at least. On few of them, nodes would lie in islands.
     return bool((spacing > 4 / most).all()) and len(_lattice(sde, dataset, spacing)) <= most
 
