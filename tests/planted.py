@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from invmeas import MLP, Equations, Model, PiecewiseConstant, Polynomial
 from invmeas.data.dataset import Dataset
 from invmeas.dynamics import SDE, Layout, Sensor, StateSpace, flatten
+from invmeas.dynamics.sparse_mlp import SparseMLP
 from invmeas.model import Check, Provenance, Verdict
 
 needs_cuda = pytest.mark.usefixtures("cuda")
@@ -37,6 +38,7 @@ class Own(nn.Module):
 VELOCITIES = {
     "polynomial": lambda: Polynomial(2),
     "mlp": lambda: MLP(width=3),
+    "sparse_mlp": lambda: SparseMLP(width=2, depth=2),
     "piecewise": PiecewiseConstant,
     "equations": lambda: Equations(["y - a*x", "-b*sin(x) - y^3/9"], {"a": 0.5, "b": 2.0}),
     "own": Own,

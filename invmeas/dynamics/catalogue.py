@@ -5,9 +5,11 @@ from invmeas.dynamics.equations import Equations
 from invmeas.dynamics.mlp import MLP
 from invmeas.dynamics.piecewise import PiecewiseConstant
 from invmeas.dynamics.polynomial import Polynomial
+from invmeas.dynamics.sparse_mlp import SparseMLP
 
 VELOCITIES: dict[str, type[Velocity]] = {
     "mlp": MLP,
+    "sparse_mlp": SparseMLP,
     "polynomial": Polynomial,
     "piecewise": PiecewiseConstant,
     "equations": Equations,

@@ -8,6 +8,7 @@ from torch import nn
 
 from invmeas.data import Observations
 from invmeas.dynamics import MLP, VELOCITIES, Polynomial
+from invmeas.dynamics.sparse_mlp import SparseMLP
 from invmeas.training import starts
 from invmeas.training.candidate import Candidate
 from invmeas.training.problem import Problem
@@ -17,7 +18,8 @@ from invmeas.training.starts import Start
 from invmeas.training.time_scale import LEAST_SKILL, predictability
 
 #: The degrees to try before a network, each with the numbers of coordinates that it is tried in.
-DEGREES = {2: range(3, 13), 3: range(1, 6)}
+DEGREES = {1: range(13, 2000), 2: range(3, 13), 3: range(1, 6)}
+MOST_SPARSE = 4  # coordinates. Beyond them a small network has too few units to go round
 ATTEMPTS = 3  # for the last form that there is
 
 
@@ -64,7 +66,10 @@ def velocities(settings: Settings, observations: Observations) -> list[nn.Module
     if not tested or observations.embedding is not None:
         return [MLP()]
     dimension = settings.order * len(observations.names)
-    return [*(Polynomial(degree) for degree in DEGREES if dimension in DEGREES[degree]), MLP()]
+    polynomials = [Polynomial(degree) for degree in DEGREES if dimension in DEGREES[degree]]
+    # Only transitions say enough for the evidence to tell which weights matter.
+    sparse = observations.spacing is not None and dimension <= MOST_SPARSE
+    return [*polynomials, SparseMLP() if sparse else MLP()]
 
 
 def _groups(blank: Candidate, settings: Settings) -> list[list[Start]]:
