@@ -60,7 +60,7 @@ finishing:
       <<: *timed
       density: &held {<<: *fine, trust: 100, delay_trust: 3000}
       draws: &draws {<<: *sharp, budget: 30000}
-      transitions: {lead: 0.7, delay_lead: 3, budget: 30000, fallback: true}
+      transitions: {lead: 0.7, delay_lead: 3, budget: 30000, debias_distant: true, fallback: true}
   - &debiased
     name: debiased_transitions
     clock: true

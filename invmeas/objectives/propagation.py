@@ -21,7 +21,7 @@ from invmeas.objectives.strides import WIDEST, stride_within
 FINENESS = 2.5, 1.6  # nodes to a standard deviation of the transition law
 COARSEST = 0.08, 0.25  # the spacing that still shows the field's own features
 MOST_NODES = 600, 1200
-HIDDEN = 0.5  # the share of those that a clear sensor noise leaves
+HIDDEN = 0.5  # the share of those that sensor noise leaves
 RUNGS = 4  # spacings to an octave. Like models then share a lattice, and their losses compare
 BENT = 0.25  # a bending below which the debiased filter is as good in a plane, and far quicker
 PROBES = 400
@@ -56,7 +56,7 @@ class Propagation(Objective):
         spreads = [_Spread.of(sde, dataset, each, self.lead) for each in dataset.samplings]
         wanted = dataset.dimension == 1 or max(spread.bending for spread in spreads) > BENT
         # Each row of a hidden chain costs a product, and the sensor hides what a fine one adds.
-        share = HIDDEN if any(spread.blurred for spread in spreads) else 1.0
+        share = HIDDEN if sde.sensor().any() else 1.0
         return wanted and all(_fits(sde, dataset, spread.spacing, share) for spread in spreads)
 
     def setup(self) -> None:
@@ -100,7 +100,6 @@ class _Spread:
     stride: int
     spacing: Tensor  # that resolves most transitions, as functions of their end and of their start
     bending: float  # the drift's departure from a plane across the spread, over the plane's change
-    blurred: bool  # the sensor's noise is not faint beside it
 
     @staticmethod
     @torch.no_grad()
@@ -121,8 +120,7 @@ class _Spread:
         offsets = (root @ normal_like(ends, dataset.generator())[..., None])[..., 0]
         behind, here, ahead = (sde.drift(ends + side * offsets) for side in (-1, 0, 1))
         bending = (ahead + behind - 2 * here).norm(dim=1) / (ahead - behind).norm(dim=1)
-        blurred = bool((sde.sensor() > sharpness.reciprocal() / 4).any())
-        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)), blurred)
+        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)))
 
 
 def _fits(sde: SDE, dataset: Dataset, spacing: Tensor, share: float = 1.0) -> bool:

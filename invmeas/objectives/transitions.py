@@ -37,8 +37,8 @@ class Transitions(Objective):
     that matter, as far as process noise adds no more variance than `delay_spread`. At most `budget`
     gaps are used for each rate of sampling, so neither time nor memory grows with the record.
     With `open_loop`, a hidden state is forecast over so many memories without being corrected.
-    `debias` removes the bias of the filter's Gaussian picture. A `fallback` serves only where
-    `Propagation` does not.
+    `debias` removes the bias of the filter's Gaussian picture, and `debias_distant` does so for
+    samples too far apart for secants. A `fallback` serves only where `Propagation` does not.
     """
 
     lead: float
@@ -46,6 +46,7 @@ class Transitions(Objective):
     delay_lead: float | None = None
     delay_spread: float = WIDEST
     debias: bool = False
+    debias_distant: bool = False
     fallback: bool = False
     open_loop: float = 0.0
 
@@ -63,7 +64,7 @@ class Transitions(Objective):
         return dataset.timed and not (self.fallback and exact.suits(sde, dataset))
 
     def plain(self) -> Objective:
-        return replace(self, debias=False)
+        return replace(self, debias=False, debias_distant=False)
 
     def setup(self) -> None:
         part = self._partial_part if self.dataset.partial else self._part
@@ -124,7 +125,6 @@ class Transitions(Objective):
         # A flexible velocity errs by more than the noise, though, and each offset shows it more.
         worth = len(sampling.rows) / (stride * windows.gaps.numel())
         weight = 1.0 if sde.velocity.flexible else min(1.0, worth)
+        debias = self.debias or (self.debias_distant and not sampling.resolved)
         tails = DELAY_TAILS if dataset.delayed else TAILS
-        return Innovations(
-            sde, dataset, windows, weight, tails, self.debias and not dataset.delayed
-        )
+        return Innovations(sde, dataset, windows, weight, tails, debias and not dataset.delayed)

@@ -29,18 +29,20 @@ def finish(
     What a stage makes is one more candidate, and the fit goes on from the one that is preferred.
     """
     for stage in stages:
-        if not can_run(stage, candidate) or _superseded(stage, candidate):
+        if not can_run(stage, candidate):
             continue
         if stage.test_form or stage.prune:
             candidate = yield from chosen_form(candidate, stage, runner, on_trial)
             if candidate.misfit and on_trial:
                 break
-        if not stage.prune:
-            fitted = yield from _fitted(candidate, stage, runner)
-            if usable(stage, fitted) != fitted.objectives and not _superseded(stage, fitted):
-                # The noise that it found calls for another likelihood.
-                fitted = yield from _fitted(fitted, stage, runner)
-            candidate = _preferred(candidate, fitted, selection)
+        if stage.prune or _superseded(stage, start := sensor.by_memory(candidate)):
+            continue
+        fitted = yield from _fitted(start, stage, runner)
+        if stage.doubt_sensor:  # the noises that it found may call for another likelihood
+            start = sensor.by_memory(fitted)
+            if start is not fitted or usable(stage, fitted) != fitted.objectives:
+                fitted = yield from _fitted(start, stage, runner)
+        candidate = _preferred(candidate, fitted, selection)
     return candidate
 
 

@@ -2,11 +2,12 @@
 
 import torch
 
-from invmeas.data.dataset import Dataset
-from invmeas.dynamics import normal_like
+from invmeas.dynamics import by_columns, normal_like
 from invmeas.dynamics.sensor import FIRST_SENSOR_NOISE
+from invmeas.filtering.windows import Windows
 from invmeas.linalg import gram
 from invmeas.objectives import Prior
+from invmeas.objectives.innovations import MOST_STEPS
 from invmeas.training.candidate import Candidate
 from invmeas.training.information import score_terms
 from invmeas.training.recipe import Stage
@@ -15,6 +16,8 @@ from invmeas.training.runner import usable
 NEAR_ZERO = FIRST_SENSOR_NOISE**2 / 55  # a variance at which the sensor still has a gradient
 DELAY_FLOOR = 3.4e-4  # a standardised variance
 MOST_GAPS = 100_000  # that the bar of the score test allows for
+TRIPLES = 30_000  # of successive samples, in the test of memory
+CHI_SQUARE = 8.8, 16.0  # its bars, for one and for four products
 WAVES = 64  # that stand for any smooth function of a sample
 
 
@@ -27,8 +30,7 @@ def is_faint(candidate: Candidate) -> bool:
     sde, dataset = candidate.sde, candidate.dataset
     if sde.sensor.given or dataset.delayed or dataset.partial:
         return False
-    small = bool((sde.sensor() < _spreading(candidate) / 4).all())
-    return small or (dataset.resolved and _seems_markov(dataset))
+    return not _testable(candidate) and bool((sde.sensor() < _spreading(candidate) / 4).all())
 
 
 def need(candidate: Candidate, stage: Stage) -> float:
@@ -38,8 +40,6 @@ def need(candidate: Candidate, stage: Stage) -> float:
     long records, where the filter's own imperfections would pass for evidence.
     """
     sde, dataset = candidate.copy().sde, candidate.dataset
-    if _seems_markov(dataset):
-        return 0.0
     sde.sensor.set_variance(NEAR_ZERO)
     timed = [each.attached(sde, dataset) for each in usable(stage, candidate) if each.uses_times]
     gradient, matrix = score_terms(timed)
@@ -59,7 +59,7 @@ def revived(candidate: Candidate) -> Candidate:
     The filter's bias does that to a faint one. In delay coordinates the noise also holds the
     model's error, which a longer lead brings back.
     """
-    if candidate.dataset.partial:
+    if candidate.dataset.partial or not candidate.sde.sensor().any():
         return candidate
     candidate = candidate.copy()
     floor = DELAY_FLOOR if candidate.dataset.delayed else _spreading(candidate) / 16
@@ -67,26 +67,53 @@ def revived(candidate: Candidate) -> Candidate:
     return candidate
 
 
-def _seems_markov(dataset: Dataset) -> bool:
-    """Whether the last sample tells nothing of the next that the present one does not.
+def by_memory(candidate: Candidate) -> Candidate:
+    """With a sensor noise if the samples show a memory, and else without, if that can be told."""
+    if not _testable(candidate):
+        return candidate
+    if (noisy := _remembers(candidate)) == bool(candidate.sde.sensor().any()):
+        return candidate
+    candidate = candidate.copy()
+    (candidate.sde.sensor.set_variance if noisy else candidate.sde.sensor.silence)()
+    return candidate
 
-    Sensor noise makes it tell. Both are regressed on waves of the present sample, and the products
-    of their residuals are tested for a zero mean. No fault of the model can mislead this test.
-    """
-    sampling, points = dataset.sampling, dataset.points
-    before, after, _ = sampling.pairs(2, MOST_GAPS)
-    if points.shape[1] > 2 or len(before) < 10 * WAVES:  # too few waves, or too few samples
+
+def _testable(candidate: Candidate) -> bool:
+    """Beyond two coordinates the waves are too few."""
+    sde, dataset = candidate.sde, candidate.dataset
+    whole = sde.whole and not (dataset.delayed or dataset.partial or sde.layout.angles)
+    if sde.sensor.given or not (whole and candidate.clocked and dataset.points.shape[1] <= 2):
         return False
-    frequencies = 2 * normal_like(points.new_empty(points.shape[1], WAVES), dataset.generator())
-    phases = points[before + 1] @ frequencies + torch.arange(WAVES).to(points)
-    waves, others = phases.sin(), torch.cat([dataset.states[before], dataset.states[after]], 1)
+    return len(dataset.sampling.pairs(2, 10 * WAVES)[0]) == 10 * WAVES
+
+
+@torch.no_grad()
+def _remembers(candidate: Candidate) -> bool:
+    """Whether one forecast's error tells of the next one's, given the sample between them.
+
+    It does not in a Markov process, however wrong the model, and sensor noise makes it tell. Both
+    errors are regressed on waves of that sample, and the residuals' products are tested for a zero
+    mean, which chance fails three times in a thousand.
+    """
+    sde, dataset = candidate.sde, candidate.dataset
+    windows = Windows.cut(dataset, dataset.sampling, 1, 2, TRIPLES)
+    windows = windows[(windows.gaps > 0).all(1)]
+    integrator, step = sde.integrator(dtype=torch.float32), sde.time_step(dataset.draw(1000))
+    states, gaps = windows.observed, windows.gaps.reshape(-1, 1)
+    drive = windows.drive and windows.drive.after(windows.rows[:, :2].flatten())
+    step = max(step, float(gaps.max()) / MOST_STEPS)
+    ends = integrator.advance(by_columns(states[:, :2].flatten(0, 1).float()), gaps, step, drive)
+    errors = (states[:, 1:] - ends.reshape(len(states), 2, -1)).flatten(1).nan_to_num(0, 0, 0)
+    between = windows.points(states)[:, 1]
+    frequencies = 2 * normal_like(between.new_empty(between.shape[1], WAVES), dataset.generator())
+    waves = (between @ frequencies + torch.arange(WAVES).to(between)).sin()
     matrix = gram(waves)
     matrix.diagonal().add_(1e-6 * len(waves))
-    past, future = (others - waves @ torch.linalg.solve(matrix, waves.T @ others)).chunk(2, 1)
+    past, future = (errors - waves @ torch.linalg.solve(matrix, waves.T @ errors)).chunk(2, 1)
     products = (past[:, :, None] * future[:, None]).flatten(1)
-    total, count = products.sum(0), products.shape[1]
+    total = products.sum(0)
     chi_square = total @ torch.linalg.solve_ex(gram(products), total).result
-    return bool(chi_square < count + 2.5 * (2 * count) ** 0.5)
+    return not chi_square < CHI_SQUARE[dataset.dimension - 1]
 
 
 def _spreading(candidate: Candidate) -> torch.Tensor:
