@@ -89,7 +89,7 @@ def _roots(systems: Sequence[System]) -> Tensor:
         ridge = 1e-14 * first.rate * torch.eye(first.dimension).to(states)
         step = torch.linalg.solve_ex(slopes + ridge, drift).result.nan_to_num(0, 0, 0)
         length = step.norm(dim=1, keepdim=True)
-        moved = first.wrapped(states - step / length.clamp(min=1)).clamp(low, high)
+        moved = space.wrapped(states - step / length.clamp(min=1)).clamp(low, high)
         resting = space.difference(moved, states).norm(dim=1) < RESTING
         vanishing = drift.norm(dim=1) < 1e-9 * first.rate
         found.append(moved[resting & vanishing])

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from invmeas.arrays import as_tensor
-from invmeas.dynamics import SDE, Drive, flatten, with_inputs
+from invmeas.dynamics import SDE, flatten, with_inputs
 from invmeas.errors import InputError
+from invmeas.model.history import as_drivers
 from invmeas.model.member import PROBES, Member
 
 #: From standardised states (n, d) to whether each belongs to a set, (n,).
@@ -45,7 +46,7 @@ class System:
         for member in members:
             exact = len(members) > 1 or not member.provenance.samples
             root = member.pool.new_zeros(0, 0) if exact else _root(member)
-            drivers = held_drivers(member.sde, inputs)
+            drivers = held_drivers(member, inputs)
             systems.append(System(member, member.sde, drivers, root, effort))
         return systems
 
@@ -69,18 +70,13 @@ class System:
     @cached_property
     def box(self) -> Tensor:
         """The corners (2, d) of the box around the data, which spans one turn of each angle."""
-        box = as_tensor(self.sde.layout.box, self.pool.device).T.clamp(*self.sde.space.walls())
-        return box.where(~self.periodic, box.new_tensor([[-math.pi], [math.pi]]))
+        return as_tensor(self.sde.layout.box, self.pool.device).T.clamp(*self.sde.space.walls())
 
     @cached_property
     def periodic(self) -> Tensor:
         """Whether each axis is an angle."""
         flags = [axis in self.sde.space.angles for axis in range(self.dimension)]
         return torch.tensor(flags, device=self.pool.device)
-
-    def wrapped(self, states: Tensor) -> Tensor:
-        """With each angle within the box's turn."""
-        return self.sde.space.difference(states, torch.zeros_like(states))
 
     @cached_property
     @torch.no_grad()
@@ -120,11 +116,12 @@ class System:
                 f"the model holds from {_shown(low)} to {_shown(high)}, and says nothing of the "
                 f"state {_shown(states[~known.all(1)][0].tolist())}"
             )
-        return self.wrapped(standard)
+        return space.wrapped(standard)
 
     def region(self, test: Callable[[Tensor], Tensor]) -> Region:
         """A set of the user's states, as one of standardised states."""
-        return lambda states: test(self.sde.space.restore(self.wrapped(states)))
+        space = self.sde.space
+        return lambda states: test(space.restore(space.wrapped(states)))
 
     def no_error(self, like: Tensor) -> Tensor:
         """The parameters' error where the system is not `uncertain`: zero, or unknown."""
@@ -164,29 +161,16 @@ def rotation(rows: int, columns: int) -> Tensor:
     return torch.linalg.qr(torch.randn(rows, columns, generator=generator, dtype=torch.float64)).Q
 
 
-def held_values(sde: SDE, inputs: Any) -> Tensor:
-    """The user's value of each input and time of the season, by name or in that order."""
-    names = driver_names(sde)
-    if not names and inputs is not None:
-        raise InputError("inputs were given, but the model has none")
-    if isinstance(inputs, Mapping):
-        inputs = [inputs[name] for name in names] if set(inputs) == set(names) else None
-    values = as_tensor([] if inputs is None else inputs, sde.rate.device).detach().flatten()
-    if len(values) != len(names) or not values.isfinite().all():
+def held_drivers(member: Member, inputs: Any) -> Tensor:
+    """The standardised drivers (k,), from a value for each input and a time for the season."""
+    space = member.sde.space
+    if inputs is None and (names := driver_names(member.sde)):
         example = ", ".join(f'"{name}": ...' for name in names)
         raise InputError(
-            f"the answer depends on what drives the model, which must be held still: give "
-            f"inputs={{{example}}}" + (', where "season" is a time' if sde.layout.season else "")
+            f"the answer depends on what drives the model: hold it still with inputs={{{example}}}"
         )
-    return values
-
-
-def held_drivers(sde: SDE, inputs: Any) -> Tensor:
-    """The standardised drivers (k,) for those values."""
-    values, count = held_values(sde, inputs), len(sde.layout.inputs)
-    time = values[count:] if sde.layout.season else values.new_zeros(1)
-    drive = Drive.of(sde.space, values[None, :count], time, torch.zeros_like(time).long())
-    return drive.at(slice(None))[0] if drive else values
+    drivers = as_drivers(member, inputs, 1)[0].detach()
+    return space.standardise(torch.cat([space.centre, drivers]))[space.dimension :]
 
 
 def driver_names(sde: SDE) -> list[str]:

@@ -19,7 +19,7 @@ class TorchSDE(torch.nn.Module):
         if member.sde.layout.bounds:
             raise InputError("torchsde cannot reflect paths at the model's bounds: use simulate")
         self.sde = member.sde
-        self.drivers = held_drivers(member.sde, inputs)
+        self.drivers = held_drivers(member, inputs)
         if not member.sde.varying:
             self.noise_type = "additive"
 

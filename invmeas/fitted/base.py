@@ -24,7 +24,7 @@ class Fitted(Physical):
         self, history: Any, leads: Any, times: Any = None, *, seed: int = 0, inputs: Any = None
     ) -> Forecast:
         forecast = super().forecast(history, leads, times, seed=seed, inputs=inputs)
-        return Forecast.of(forecast)
+        return Forecast(**vars(forecast))
 
     forecast.__doc__ = Physical.forecast.__doc__
 

@@ -45,6 +45,8 @@ class Ensemble(Fitted):
     def _headline(self) -> str:
         outcomes = Counter(m.verdict.outcome if m.verdict else "failed" for m in self.members)
         whole = f"this ensemble of {len(self.members)}"
+        if not any(member.provenance.samples for member in self.members):
+            return f"The laws of {whole} were given, and have not been compared with any data."
         if failed := outcomes["failed"]:
             return (
                 f"FAILED: in {whole}, {counted(failed, 'member')} did not finish or did not "

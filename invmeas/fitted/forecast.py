@@ -1,12 +1,11 @@
 """A forecast as users hold it."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from invmeas.arrays import as_tensor, in_kind
-from invmeas.data import Series
 from invmeas.model import Forecast as Simulated
 
 if TYPE_CHECKING:
@@ -19,29 +18,21 @@ DAY = np.timedelta64(1, "D").astype("timedelta64[us]")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Forecast(Simulated):
-    """Simulated observations `paths` (leads, paths, columns), sensor noise included.
-
-    `recent` is the end of the history, whose last row is at time zero.
-    """
-
-    recent: Series
-
-    @staticmethod
-    def of(forecast: Simulated) -> "Forecast":
-        history: Series = forecast.history  # type: ignore[assignment]
-        before = np.asarray(history.times) - np.asarray(history.times)[-1]
-        rows = min(max(FEWEST_ROWS, int((before >= -3 * forecast.leads.max()).sum())), MOST_ROWS)
-        return Forecast(**vars(forecast), recent=Series(history.values[-rows:], before[-rows:]))
+    """Simulated observations `paths` (leads, paths, columns), sensor noise included."""
 
     def plot(self) -> "Figure":
         """The recent history, and the forecast's mean with its 50% and 90% bands."""
         from invmeas.report.display import displayable  # matplotlib is slow to import
         from invmeas.report.traces import fan_chart
 
-        order, before = self.leads.argsort(), np.asarray(self.recent.times) - self.leads.min()
+        history: Any = self.history
+        before = history.times - history.times[-1]
+        rows = np.clip((before >= -3 * self.leads.max()).sum(), FEWEST_ROWS, MOST_ROWS)
+        order, before = self.leads.argsort(), before[-rows:] - self.leads.min()
         stamps, paths = self.times[order], in_kind(as_tensor(self.paths), None)[order]
         past = stamps[0] + (before * DAY if stamps.dtype.kind == "M" else before)
-        return displayable(fan_chart(replace(self, paths=paths), stamps, self.recent.values, past))
+        chart = fan_chart(replace(self, paths=paths), stamps, history.values[-rows:], past)
+        return displayable(chart)
 
     def __repr__(self) -> str:
         return (

@@ -50,6 +50,8 @@ def given_sde(
     centre, scale = corners.mean(1), corners.diff()[:, 0] / (2 * SPREADS)
     box = [(-SPREADS, SPREADS)] * len(names)
     for name, period in angles.items():
+        if not 0 < period < math.inf:
+            raise InputError(f"the period of {name!r} must be a positive number, not {period!r}")
         scale[names.index(name)], box[names.index(name)] = period / math.tau, (-math.pi, math.pi)
     layout = Layout(
         names=names,
@@ -65,6 +67,8 @@ def given_sde(
     units = torch.cat([centre, usual]), torch.cat([scale, usual.abs().where(usual != 0, 1)])
     space = StateSpace(layout, *units, centre.new_zeros(2, len(names)))
     space.limits = space.walls()
+    if not (space.limits[0].clamp(min=-SPREADS) < space.limits[1].clamp(max=SPREADS)).all():
+        raise InputError(f"the bounds {dict(bounds)} leave nothing of the region {region!r}")
     return SDE(
         Equations(formulas, parameters, diffusion=diffusion if varying else None),
         space,
@@ -98,7 +102,7 @@ def surveyed(sde: SDE) -> tuple[Tensor, Provenance]:
     free, step, (low, high) = sde.integrator(generator), sde.time_step(spread), system.box
     states = _stationary_states(system, generator)
     if states is None:
-        walled = replace(free, walls=lambda states: system.wrapped(states).clamp(low, high))
+        walled = replace(free, walls=lambda states: sde.space.wrapped(states).clamp(low, high))
         states = walled.advance(by_columns(system.pool), TRIAL * step, step, inputs)
         longer = sde.time_step(system.points(states))
         states = walled.advance(states, SETTLING * longer, longer, inputs)
@@ -107,7 +111,7 @@ def surveyed(sde: SDE) -> tuple[Tensor, Provenance]:
     if near.double().mean() < 1 - STRAYS:
         notes = ("Its paths leave the region, so it has no long-run distribution there.",)
         return system.points(states), replace(about, stationary=False, notes=notes)
-    return system.points(system.wrapped(ends.where(near[:, None], states))), about
+    return system.points(sde.space.wrapped(ends.where(near[:, None], states))), about
 
 
 def _stationary_states(system: System, generator: torch.Generator) -> Tensor | None:

@@ -14,7 +14,7 @@ from invmeas.analysis.answer import Answer, pooled
 from invmeas.analysis.fixed_points import FixedPoint
 from invmeas.analysis.physical import RATES, Physical
 from invmeas.analysis.spectra import by_welch
-from invmeas.analysis.system import System, driver_names, held_values
+from invmeas.analysis.system import System, driver_names
 from invmeas.data.peaks import peaks_of
 from invmeas.errors import InvmeasError
 
@@ -48,11 +48,11 @@ class Physics:
     chosen: Any = None
 
     @cached_property
-    def inputs(self) -> dict[str, float] | None:
+    def inputs(self) -> Any:
         sde = self.model.members[0].sde
         usual = [*sde.space.centres[sde.layout.dimension :][: len(sde.layout.inputs)].tolist(), 0.0]
-        values = usual if self.chosen is None else held_values(sde, self.chosen).tolist()
-        return dict(zip(driver_names(sde), values, strict=False)) or None
+        named = dict(zip(driver_names(sde), usual, strict=False))
+        return (named or None) if self.chosen is None else self.chosen
 
     @cached_property
     def systems(self) -> list[System]:
@@ -62,7 +62,7 @@ class Physics:
     def states(self) -> np.ndarray:
         """Where the model goes, (n, d)."""
         first = self.systems[0]
-        return first.sde.space.restore(first.wrapped(first.pool)).cpu().numpy()
+        return first.sde.space.restore(first.sde.space.wrapped(first.pool)).cpu().numpy()
 
     @cached_property
     def line(self) -> np.ndarray:

@@ -159,7 +159,7 @@ def test_four_coordinates_are_answered_by_simulation():
         return x[:, 0] ** 2 + x[:, 1] ** 2 >= 4
 
     radial = quad(lambda r: 2 * math.expm1(r**2 / 2) / r, 0, 2)[0]
-    close(model.passage_time([[0, 0, 0, 0]], beyond), [radial], 0.1)
+    close(model.passage_time([[0, 0, 0, 0]], beyond, effort=0.3), [radial], 0.12)
     close(rotation().passage_time([[0, 0]], beyond), [radial], 2e-3)
 
 

@@ -141,6 +141,8 @@ NOISY = STILL | {"diffusion": 0.3}
         (NOISY | {"inputs": {"u": 1}}, lambda m: m.fixed_points(), 'inputs={"u"'),
         (NOISY | {"formulas": {"x": "sqrt(x)"}}, None, "not finite"),
         (NOISY | {"region": [(2, -2)]}, None, "region is"),
+        (NOISY | {"bounds": {"x": (3, None)}}, None, "leave nothing"),
+        (NOISY | {"angles": {"x": 0}}, None, "positive number"),
         (NOISY | {"bounds": {"y": (0, 1)}}, None, "none of the coordinates"),
     ],
 )

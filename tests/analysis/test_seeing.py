@@ -28,7 +28,7 @@ def test_a_given_law_claims_no_verdict_and_survives_a_checkpoint(tilted, tmp_pat
     loaded = invmeas.load(tmp_path / "law.ckpt")
     assert (loaded.verdict, loaded.verified) == (None, False)
     assert "was given" in loaded.summary()
-    assert "UNFINISHED" not in invmeas.Ensemble([loaded, tilted]).summary()
+    assert "were given" in invmeas.Ensemble([loaded, tilted]).summary()
     assert loaded.potential([0.3]).value == pytest.approx(tilted.potential([0.3]).value)
 
 

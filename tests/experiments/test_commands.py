@@ -42,6 +42,7 @@ STUDIES = {
     "error_bars": (r"\| double well( \| [\d.]+%){3} \| \d of 3", []),
     "headline": (r"\| mlp \| [\d.]+%", ["headline"]),
     "ablation": (r"\| `prune` \| [\d.]+%", []),
+    "physics": (r"\| two wells \| passage time \| [\d.]+ \| [\d.]+", []),
     "maps": (r"\| `ramp` \| 0\.69", []),
 }
 
@@ -64,7 +65,7 @@ def test_a_finished_sweep_is_read_and_not_run_again(python_m, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:FAILED")
-@pytest.mark.parametrize("benchmark", ["accuracy", "features", "steps"])
+@pytest.mark.parametrize("benchmark", ["accuracy", "features", "steps", "physics"])
 def test_a_benchmark_measures_every_row(python_m, benchmark):
     _, _, *rows = python_m("experiments.benchmarks", benchmark, "--quick")
     assert len(rows) >= 3
