@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from invmeas.data.embedding import Embedding
 from invmeas.data.inputs import MAX_COORDINATES
 from invmeas.data.rhythm import Rhythm
+from invmeas.data.sampling import Sampling
 from invmeas.data.series import Array, Series, counted, sampling, thin
 from invmeas.errors import InputError
 
@@ -15,6 +17,7 @@ _MOST_DELAYS = 8
 # a period folds it into hairpins, which forecast well by analogy but which no smooth field follows.
 _LAG_FACTORS = (1, 4 / 3, 5 / 3)
 _LAG_CORRELATION = 0.7  # without a period, the lag is where the correlation has fallen to this
+_QUICKEST = 1.7  # memories, of which a sinusoid's period has five
 _LEAST_CORRELATION = 0.3  # of neighbouring uneven samples, to interpolate between them
 _PERIODIC_CORRELATION = 0.85  # after one period, from which a signal counts as a closed curve
 _LIBRARY, _QUERIES = 10_000, 600  # samples searched and forecast, which bound the cost
@@ -29,7 +32,8 @@ def choose_embedding(
     if dimension in (1, channels) or (dimension is None and channels > 1):
         return None
     spacing, even = sampling(record.times for record in series)
-    rhythm = Rhythm.of(series)
+    quickest = _quickest_lag(series)
+    rhythm = Rhythm.of(series, longest_step=quickest / 2)
     if spacing is None or rhythm is None:
         raise InputError("No record is long enough to embed; set dimension=1 to do without.")
     if not even and _neighbour_correlation(series) < _LEAST_CORRELATION:
@@ -41,27 +45,55 @@ def choose_embedding(
         lag = _whole_steps(lag, spacing, notes)
     if dimension is not None and lag is not None:
         return Embedding(int(dimension), float(lag), channels)
-    return _search(rhythm, channels, dimension, lag, notes)
+    return _search(rhythm, quickest, channels, dimension, lag, notes)
 
 
 def may_be_scalar(series: Sequence[Series]) -> bool:
     """Whether one signal neither oscillates nor moves smoothly, as a scalar diffusion does not."""
     rhythm = Rhythm.of(series)
-    return rhythm is None or 1 in _plausible_dimensions(rhythm, _base_lag(rhythm))
+    if rhythm is None or _quickest_lag(series) < np.inf:
+        return rhythm is None
+    return 1 in _plausible_dimensions(rhythm, _usual_lag(rhythm))
 
 
-def _base_lag(rhythm: Rhythm) -> float:
-    return rhythm.period / 4 if rhythm.period else rhythm.lag_of_fall(_LAG_CORRELATION)
+def _usual_lag(rhythm: Rhythm) -> float:
+    return rhythm.main_period / 4 if rhythm.main_period else rhythm.lag_of_fall(_LAG_CORRELATION)
+
+
+def _quickest_lag(series: Sequence[Series]) -> float:
+    """A third of the period of a smooth signal's quickest motion, or infinity if it is rough.
+
+    A chaotic signal may recur only after many such periods, and a lag from that would fold it up.
+    """
+    record = max(series, key=lambda record: 0 if record.times is None else len(record))
+    record = record[np.isfinite(record.values[:, 0])][-_LIBRARY * 10 :]
+    if record.times is None or not record.values[:, 0].std():
+        return np.inf
+    signal, rows = torch.tensor(record.values[:, :1]), torch.arange(len(record))
+    sampled = Sampling(signal / signal.std(), torch.tensor(record.times), 0 * rows, rows, None, 0)
+    return (
+        _QUICKEST * sampled.memory * sampled.spacing
+        if sampled.usable and sampled.smooth
+        else np.inf
+    )
 
 
 def _search(
-    rhythm: Rhythm, channels: int, dimension: int | None, lag: float | None, notes: list[str]
+    rhythm: Rhythm,
+    quickest: float,
+    channels: int,
+    dimension: int | None,
+    lag: float | None,
+    notes: list[str],
 ) -> Embedding | None:
     """Choose whichever of the dimension and the lag is not given, and note why."""
-    base_lag = _base_lag(rhythm)
+    base_lag = _usual_lag(rhythm)
+    if 2 * quickest < base_lag * rhythm.step:  # then that is no rough measure of the same motion
+        base_lag = quickest / rhythm.step
     tried = [lag / rhythm.step] if lag else [base_lag * factor for factor in _LAG_FACTORS]
     lags = list(dict.fromkeys(max(1, round(steps)) for steps in tried))
     counts = [int(dimension)] if dimension else _plausible_dimensions(rhythm, base_lag)
+    counts = [count for count in counts if count > 1 or quickest == np.inf]
     # A longer lag stretches the window of many delays. In a plane it only folds the cycle flat.
     choices = [(count, steps) for count in counts for steps in (lags if count > 2 else lags[:1])]
     errors = _prediction_errors(rhythm, choices, round(4 * base_lag)) if channels == 1 else {}
@@ -146,7 +178,7 @@ def _simplest(errors: dict[tuple[int, int], float], rhythm: Rhythm) -> tuple[int
     so a gain of a few times its variance does not count.
     """
     best = min(errors.values())
-    enough = 1.5 * best + 5 * min(_noise_variance(rhythm), best) + 0.004
+    enough = 1.25 * best + min(5 * _noise_variance(rhythm), best / 3) + 0.004
     return next(choice for choice, error in errors.items() if error <= enough)
 
 

@@ -25,7 +25,9 @@ class Rhythm:
     step: float
 
     @classmethod
-    def of(cls, series: Sequence[Series], channel: int = 0) -> "Rhythm | None":
+    def of(
+        cls, series: Sequence[Series], channel: int = 0, longest_step: float = np.inf
+    ) -> "Rhythm | None":
         """None where there is too little in order of time, or nothing that varies."""
         signals = []
         for record in sorted(series, key=len, reverse=True)[:_RECORDS]:
@@ -36,7 +38,8 @@ class Rhythm:
         spacing, even = sampling(times[:_EXCERPT] for _, times in signals)
         if spacing is None:
             return None
-        step = spacing * max(1, _half_life(signals) // _STEPS_PER_HALF_LIFE)
+        rows = min(_half_life(signals) // _STEPS_PER_HALF_LIFE, longest_step / spacing)
+        step = spacing * max(1, int(rows))
         reach = 0.75 * spacing if even else step
         pieces, room = [], _EXCERPT
         for values, times in signals:
@@ -95,6 +98,18 @@ class Rhythm:
         power = np.cos(2 * np.pi * lags / candidates[:, None]) @ tapered
         return float(candidates[np.argmax(power)])
 
+    @cached_property
+    def main_period(self) -> float | None:
+        """That of the spectrum's main peak, which for peaks in groups is a part of the `period`."""
+        if not self.period:
+            return None
+        lags = np.arange(min(len(self.correlation), round(3 * self.period)))
+        tapered = self.correlation[lags] * np.cos(np.pi / 2 * lags / len(lags)) ** 2
+        candidates = 1 / np.linspace(0.9 / self.period, min(0.5, 6 / self.period), 400)
+        power = np.cos(2 * np.pi * lags / candidates[:, None]) @ tapered - tapered[0] / 2
+        own = power[candidates > self.period / 1.5].max(initial=0)
+        return float(candidates[power.argmax()]) if power.max() > 1.1 * own else self.period
+
 
 def _stretches(times: Array, step: float) -> list[tuple[float, float]]:
     """The spans between long outages, which would fill an excerpt with nothing."""
@@ -125,8 +140,8 @@ def dominant_period(series: Series | Sequence[Series]) -> float | None:
     series = [series] if isinstance(series, Series) else series
     for channel in range(series[0].values.shape[1]):
         rhythm = Rhythm.of(series, channel)
-        if rhythm and rhythm.period:
-            return rhythm.period * rhythm.step
+        if rhythm and rhythm.main_period:
+            return rhythm.main_period * rhythm.step
     return None
 
 

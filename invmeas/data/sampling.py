@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 RATE_RATIO = 1.5  # records whose usual gaps differ by more than this are treated apart
+INERTIA = 2.4  # a ratio of displacements that chance does not make of a diffusion's
 FEWEST_PAIRS = 6
 
 
@@ -69,6 +70,16 @@ class Sampling:
         """
         fastest = self._fastest_motion()
         return max(fastest, round(self.lag / self.spacing / 4)) if self.lag else fastest
+
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether the motion has inertia.
+
+        Doubling a short stride then quadruples the displacement, whereas under a diffusion it at
+        most doubles, with or without sensor noise.
+        """
+        strides = sorted({1, max(1, self.memory // 4), max(1, self.memory // 2)})
+        return any(self.displacement(2 * k) > INERTIA * self.displacement(k) for k in strides)
 
     @cached_property
     def _nearest(self) -> float:

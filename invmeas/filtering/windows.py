@@ -22,7 +22,7 @@ class Windows:
     gaps: Tensor  # (W, L), zero where the next row does not follow from the last: a break
     rows: Tensor  # (W, L + 1), of the track
     drive: Drive | None = None
-    prior: float | Tensor = FLAT  # a variance, or a covariance for each window, (W, 1, d, d)
+    prior: float | Tensor = FLAT  # a variance, or covariances (W, 1, d, d)
     burn_in: int = 0  # rows after a break that only find the state, besides the first
     held_out: Tensor | None = None  # for each of the track's rows, whether it must not count
     slack: Tensor | None = None  # (W, L): a variance that each gap adds to the process noise

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 
 from invmeas.data import Embedding, Series, dominant_period, prepare
 from invmeas.errors import InputError
@@ -137,3 +138,22 @@ def test_a_given_lag_is_rounded_to_whole_samples(signals):
 def test_an_impossible_embedding_is_refused(signals, options, message):
     with pytest.raises(InputError, match=message):
         prepare(signals.cycle(200), **options)
+
+
+def test_peaks_in_groups_have_the_period_of_the_spectrums_main_peak():
+    rows = np.arange(3000.0)
+    grouped = (1 + 0.8 * np.cos(2 * np.pi * rows / 54)) * np.sin(2 * np.pi * rows / 18)
+    grouped += 0.7 * np.sin(2 * np.pi * rows / 54)
+    assert dominant_period(Series(grouped[:, None], rows)) == pytest.approx(18, rel=0.03)
+
+
+def test_chaos_that_recurs_slowly_gets_a_short_lag_and_enough_coordinates():
+    def chua(_, s):
+        x, y, z = s
+        return [15.6 * (y - x + 5 / 7 * x + 3 / 14 * (abs(x + 1) - abs(x - 1))), x - y + z, -28 * y]
+
+    times = 0.12 * np.arange(3000)
+    x = solve_ivp(chua, (0, times[-1]), [0.7, 0, 0], t_eval=times, rtol=1e-5).y[0]
+    embedding = prepare(x + 0.05 * np.random.default_rng(0).normal(size=len(x)), times).embedding
+    assert embedding.dimension >= 3
+    assert embedding.lag < 0.8  # a turn about either scroll takes 1.6

@@ -81,3 +81,23 @@ def test_a_model_that_cannot_match_says_so_first(cycle):
 def test_a_recipe_that_needs_a_mesh_is_refused_in_four_coordinates():
     with pytest.raises(InputError, match="mesh"):
         invmeas.fit(scattered(200, 4), recipe="paper")
+
+
+@pytest.mark.parametrize("velocity", [Polynomial(1), None], ids=["linear", "default"])
+def test_no_motion_is_invented_in_a_gaussian_cloud(velocity):
+    cloud = np.random.default_rng(4).normal(size=(2000, 2))
+    model = invmeas.fit(cloud, velocity=velocity, diffusion=1.0)
+    assert np.linalg.norm(model.velocity(cloud) + cloud) < 0.1 * np.linalg.norm(cloud)
+    assert "current" in model.undetermined
+    assert model.period is None
+
+
+def test_a_root_is_fitted_although_a_mesh_would_reach_below_zero():
+    """With v = 1 - sqrt(x), the density is proportional to exp((x - 2/3 x^1.5) / D)."""
+    x = np.linspace(0, 4, 4001)
+    weights = np.exp((x - 2 / 3 * x**1.5) / 0.05)
+    draws = np.random.default_rng(0).choice(x, (5000, 1), p=weights / weights.sum())
+    law = Equations(["a - b*sqrt(x)"], {"a": 2, "b": 1.5})
+    model = invmeas.fit([draws, draws[:2]], [None, np.arange(2.0)], velocity=law, diffusion=0.05)
+    assert [model.parameters[name] for name in "ab"] == pytest.approx([1, 1], rel=0.12)
+    assert not any(ending.startswith("failed") for _, ending in model.provenance.stages)
