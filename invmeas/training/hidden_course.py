@@ -35,40 +35,54 @@ class HiddenCourse:
         columns, velocity = len(problem.observations.names), problem.settings.velocity
         asked = problem.observations.dimension and problem.observations.dimension - columns
         linear = velocity is None or getattr(velocity, "degree", None) == 1
+        simpler = []
         for hidden in ([asked] if asked else LINEAR) if linear else ():
-            yield from self._add_linear(hidden)
-        simple_enough = selection.finalists and self._leads_unaided()
-        if (velocity is None or not linear) and not simple_enough:
+            simpler += yield from self._linear(hidden)
+        if velocity is None and selection.finalists and self._leads_unaided(simpler):
+            return (yield from self._concluded())
+        if velocity is None or not linear:
             windows = dict.fromkeys(span for _, span in NONLINEAR)
-            yield from self._add_nonlinear([(asked, w) for w in windows] if asked else NONLINEAR)
+            sizes = [(asked, span) for span in windows] if asked else NONLINEAR
+            yield from self._add_nonlinear(sizes, simpler)
+        for candidate in simpler:  # one that is clearly beaten is not worth finishing
+            if (
+                candidate in selection.contenders([*selection.finalists, *simpler])
+                or not self.reserves
+            ):
+                yield from self._add(candidate)
+            else:
+                self._list(candidate)
         for hidden in LARGER_LINEAR if linear and not asked else ():
             leader = selection.leader()
             if not leader.sde.velocity.affine or leader.dataset.dimension != columns + hidden - 2:
                 break
-            yield from self._add_linear(hidden)
+            for candidate in (yield from self._linear(hidden)):
+                yield from self._add(candidate)
         return (yield from self._concluded())
 
-    def _leads_unaided(self) -> bool:
+    def _leads_unaided(self, linear: Sequence[Candidate]) -> bool:
         """Whether a law without hidden coordinates holds, and no linear model does better."""
-        leader = self.selection.leader()
+        leader = self.selection.contenders([*self.selection.finalists, *linear])[0]
         return leader.sde.whole and not self.selection.verdict(leader).failed
 
-    def _add_linear(self, hidden: int) -> Steps[None]:
-        if (dimension := len(self.forms.problem.observations.names) + hidden) <= MAX_COORDINATES:
-            proposal = self.forms.linear(dimension)
-            yield from self._add((yield from self._scouted(proposal)))
+    def _linear(self, hidden: int) -> Steps[list[Candidate]]:
+        """A scouted linear model with so many hidden coordinates, if a state may be that large."""
+        if (dimension := len(self.forms.problem.observations.names) + hidden) > MAX_COORDINATES:
+            return []
+        return [(yield from self._scouted(self.forms.linear(dimension)))]
 
-    def _add_nonlinear(self, sizes: Sequence[tuple[int, float]]) -> Steps[None]:
-        """Scout each, and finish the best. Stop early if they gain nothing on the simpler."""
-        selection, problem, scouted = self.selection, self.forms.problem, []
+    def _add_nonlinear(
+        self, sizes: Sequence[tuple[int, float]], linear: Sequence[Candidate]
+    ) -> Steps[None]:
+        """Scout each, and finish the best, unless the first gains nothing on the linear models."""
+        problem, scouted = self.forms.problem, []
         for hidden, span in sizes:
             dimension = len(problem.observations.names) + hidden
             proposal = self.forms.nonlinear(problem.settings.velocity, dimension, span)
             scouted.append((yield from self._scouted(proposal)))
-            leads = selection.contenders([*selection.finalists, *scouted])[0] in scouted
-            if not leads and (len(scouted) > 1 or not selection.verdict(selection.leader()).failed):
+            if min([*linear, *scouted], key=_akaike) not in scouted:
                 return
-        best, *self.reserves[:] = sorted(scouted, key=selection.mean_error)
+        best, *self.reserves[:] = sorted(scouted, key=_akaike)
         yield from self._add(best)
 
     def _scouted(self, proposal: Proposal) -> Steps[Candidate]:
@@ -76,10 +90,12 @@ class HiddenCourse:
         return (yield from search.scout(proposal.groups[0], proposal.scouting, 0))[0]
 
     def _add(self, scouted: Candidate) -> Steps[None]:
-        """Finish it, and list it among the finalists by its number of parameters."""
         stages = self.forms.problem.recipe.hidden_finishing
-        finished = yield from finish(scouted, stages, self.runner, self.selection)
-        self.selection.finalists.append(finished)
+        self._list((yield from finish(scouted, stages, self.runner, self.selection)))
+
+    def _list(self, candidate: Candidate) -> None:
+        """Among the finalists, by its number of parameters."""
+        self.selection.finalists.append(candidate)
         self.selection.finalists.sort(key=lambda c: (not c.sde.whole) * len(c.sde.blocks))
 
     def _concluded(self) -> Steps[Candidate]:
@@ -100,3 +116,8 @@ class HiddenCourse:
             if self.reserves and len(tried) < MOST_LOST:
                 yield from self._add(self.reserves.pop(0))
         return tried[0]
+
+
+def _akaike(candidate: Candidate) -> float:
+    """The loss with half of Akaike's penalty, as the prior holds the rest."""
+    return candidate.loss + len(candidate.sde.blocks) / 2

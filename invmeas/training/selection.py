@@ -83,10 +83,6 @@ class Selection:
             self._errors[candidate] = self._trial.errors(self.assembly.snapshot(candidate))
         return self._errors[candidate]
 
-    def mean_error(self, candidate: Candidate) -> float:
-        """Of its forecasts, as a geometric mean over the leads."""
-        return float(self.errors(candidate).nanmean(1).log().mean().exp())
-
     def model(self, candidate: Candidate) -> Model:
         """With its verdict."""
         if candidate not in self._models:
