@@ -91,7 +91,8 @@ class Reversibility(Objective):
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
         root = sde.root(dataset.points[:1])
         regular = root.ndim == 2 and bool(root.det() != 0)
-        return regular and not (sde.known or sde.sensor().any() or dataset.partial)
+        plain = dataset.steady and not (dataset.partial or sde.layout.bounds)
+        return regular and plain and not (sde.known or sde.sensor().any())
 
     def setup(self) -> None:
         dataset = self.dataset

@@ -37,20 +37,22 @@ class Stationarity(Objective):
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
         """Delay coordinates and estimated states are too rough for so exact a test."""
-        layout = sde.layout
-        return not (dataset.delayed or dataset.partial or layout.drivers or layout.angles)
+        return dataset.steady and not (dataset.delayed or dataset.partial or sde.layout.bounds)
 
     def setup(self) -> None:
-        dataset, most = self.dataset, self.features[min(self.dataset.dimension, 3) - 1]
+        dataset, width = self.dataset, self.dataset.points.shape[1]
+        most, angles = self.features[min(width, 3) - 1], list(dataset.angles)
         self.points, self.weights, self.count = _condensed(dataset, self.budget)
         self.count /= dataset.sampling.memory if dataset.timed else 1
         waves = min(most, max(8, int(self.count) // 8)) // 2
-        draws = torch.randn(
-            waves, dataset.dimension, generator=dataset.generator(), dtype=torch.float32
-        )
+        draws = torch.randn(waves, width, generator=dataset.generator(), dtype=torch.float32)
         sizes = torch.logspace(math.log10(0.3), math.log10(4), waves, dtype=torch.float32)[:, None]
         frequencies = (sizes * draws / draws.norm(dim=1, keepdim=True)).to(self.points.device)
+        # A whole number of waves goes round an angle. Along an input, nothing moves.
+        frequencies[:, angles] = (1.5 * frequencies[:, angles]).round()
+        frequencies = frequencies[frequencies[:, : dataset.dimension].any(1)]
         phases = self.points.float() @ frequencies.T
+        frequencies = frequencies[:, : dataset.dimension]
         # Single precision halves the cost, and errors in F change the loss only to second order.
         self.values = torch.cat([phases.cos(), phases.sin()], 1)  # f
         self.turned = torch.cat([-phases.sin(), phases.cos()], 1)  # grad f = turned * frequency
@@ -158,11 +160,11 @@ def _independent(dataset: Dataset) -> Tensor:
 def _condensed(dataset: Dataset, budget: int) -> tuple[Tensor, Tensor, float]:
     """At most `budget` weighted points that stand for the states, and their worth in samples."""
     rows = dataset.choose(len(dataset.states), 2_000_000)
-    points, weights = dataset.states[rows], dataset.weights[rows]
+    points, weights = dataset.points[rows], dataset.weights[rows]
     count = float(weights.sum() ** 2 / weights.square().sum())
-    if dataset.dimension <= 3:
+    if points.shape[1] <= 3:
         lattice = (points / LATTICE).floor().long()
-        keys = (lattice * lattice.new_tensor([1, 2**20, 2**40])[: dataset.dimension]).sum(1)
+        keys = (lattice * lattice.new_tensor([1, 2**20, 2**40])[: points.shape[1]]).sum(1)
         cells = keys.unique(return_inverse=True)[1]
         if cells.max() < min(budget, len(points) // 2):
             sums = torch.stack([cells.bincount(weights * axis) for axis in points.T], 1)
