@@ -126,7 +126,7 @@ def _changes(verdict: Verdict) -> Iterator[str]:
         if check.name == "parts" and beyond and check.curve:
             measure = check.curve.title.removesuffix(", in sd")
             yield (
-                f"The record's parts differ, most in the {measure}: it drifts or changes on the "
+                f"The parts differ most in the {measure}, so the record drifts or changes on the "
                 "way. Remove the trend, fit a steady part, give what changes as inputs=, or record "
                 "for longer."
             )

@@ -66,7 +66,8 @@ class Survey:
         an attractor which takes every path in the end, so the estimate gets no benefit of doubt.
         """
         member, window = self.member, len(self.paths) // WINDOWS
-        usual, longest = _usual(track, signals, window * member.step if timed else math.nan)
+        stalls = timed and not member.sde.velocity.affine  # a linear model's amplitude only wanders
+        usual, longest = _usual(track, signals, window * member.step if stalls else math.nan)
         paths = self.paths[-window:]
         suspects = _astray(member, paths, signals, usual).nonzero()[:, 0]
         paths = paths[:, suspects[:SUSPECTS]]

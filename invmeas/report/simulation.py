@@ -9,12 +9,15 @@ import torch
 from invmeas.data import Embedding, Observations, Series
 from invmeas.data.rhythm import correlation_time
 from invmeas.data.series import Array, join, thin
+from invmeas.diagnostics.judgement import Judgement
+from invmeas.diagnostics.pieces import Pieces
 from invmeas.diagnostics.survey import Survey
 from invmeas.model import Member
 
 PATHS, STEPS, MOST_STEPS = 32, 800, 2000  # of the integrator, along each
 TURNS, FEWEST_SAMPLES = 8, 25  # a close-up spans so many turns, or more to show so many samples
 CLOSE_STEPS, CLOSE_POINTS = 150, 300  # in a close-up without a period, and points along any
+LONG_ROWS = 400  # of the data, that the long paths span if the steps allow
 SETTLING = 64  # rows that find the state from which the paths start
 MOST_ROWS = 20_000  # of the data, in a delay plot
 
@@ -50,7 +53,8 @@ class Simulation:
             return Simulation(member, record, times, readings, min(close, times[-1]), step, False)
         origin, ratio = min(SETTLING, len(record) // 8), step / data.spacing
         tick = data.spacing * (math.floor(ratio) or 1 / math.ceil(1 / ratio))
-        span = float(np.clip(3 * close, STEPS * tick, MOST_STEPS * tick))
+        wanted = max(3 * close, sde.layout.season or 0, LONG_ROWS * data.spacing)
+        span = float(np.clip(wanted, STEPS * tick, MOST_STEPS * tick))
         if sde.layout.drivers or not about.stationary:
             span = min(span, record.times[-1] - record.times[origin])
         close = min(max(close, FEWEST_SAMPLES * data.spacing), span)
@@ -78,15 +82,13 @@ class Simulation:
 
     def planes(self, data: Observations) -> tuple[tuple[str, ...], Array, Array]:
         """Names, and the data and the readings as rows. One timed column is joined by its delay."""
-        driven = self.member.sde.layout.drivers and self.timed
-        records = (
-            [self.record] if driven else [record[:MOST_ROWS] for record in data.series[:PATHS]]
-        )
-        records = [record for record in records if record.times is not None]
         names, readings = data.channels, self.readings
-        if len(names) > 1 or not (self.timed and data.spacing):
-            seen = join([record.values for record in (records if driven else data.series)])
+        if self.member.sde.layout.drivers and self.timed:
+            names, seen, readings = self._beside_twins(data)
+        elif len(names) > 1 or not (self.timed and data.spacing):
+            seen = join([record.values for record in data.series])
         else:
+            records = [r[:MOST_ROWS] for r in data.series[:PATHS] if r.times is not None]
             unit = max(self.tick, data.spacing)
             wanted = (self.member.provenance.period or correlation_time(records)) / 4
             embedding = Embedding(2, unit * max(1, round(wanted / unit)), 1)
@@ -96,3 +98,16 @@ class Simulation:
         rows = (self.wrapped(thin(x.reshape(-1, len(names)))) for x in (seen, readings))
         first, second = (part[np.isfinite(part).all(axis=1)] for part in rows)
         return names, first, second
+
+    @torch.no_grad()
+    def _beside_twins(self, data: Observations) -> tuple[tuple[str, ...], Array, Array]:
+        """A driven model shows the data's distribution only under all that drove the data."""
+        member, names, sensor = self.member, data.channels, self.member.sde.sensor
+        judgement = Judgement.of(member, data.series)
+        pieces = Pieces.timed(judgement.track, member.step, judgement.memory)
+        both = sensor.restore(pieces.beside_twins(member, judgement.generator))[..., : len(names)]
+        if len(names) == 1:
+            lag = max(1, min(round(judgement.memory / pieces.spacing), both.shape[2]) // 4)
+            names = Embedding(2, lag * pieces.spacing, 1).names(names)
+            both = torch.cat([both[:, :, lag:], both[:, :, :-lag]], -1)
+        return names, both[0].cpu().numpy(), both[1:].cpu().numpy()

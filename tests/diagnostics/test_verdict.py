@@ -214,8 +214,8 @@ def logistic(count=2000):
     [
         (level().clip(8, 12), "saturate: .* at 8 or 12", True),
         ((level(count=3000) / 30).cumsum() % 7 + 6.5, "wrapped angle", True),
-        (level() + 6 * (TIMES > 750), "parts differ, most in the level", True),
-        (np.r_[level(0.05, 1500), level(2, 1500)], "parts differ, most in the log change", True),
+        (level() + 6 * (TIMES > 750), "parts differ most in the level", True),
+        (np.r_[level(0.05, 1500), level(2, 1500)], "parts differ most in the log change", True),
         (logistic(), "discrete map", False),
     ],
     ids=["rails", "angle", "step", "rate", "map"],
