@@ -125,3 +125,28 @@ reversible:
       prior: {gauge: 0}
       reversibility: {budget: 20000}
   - {<<: *gradient, name: terms, prune: true}
+paths:
+  - &loose
+    name: pieces_of_paths
+    clock: true
+    rounds: 8
+    tolerance: 2
+    hold: [diffusion, sensor, log_rate]
+    objectives:
+      prior: &plain {gauge: 0}
+      paths: {slack: 0.1}
+  - {<<: *loose, name: longer_paths, objectives: {prior: *plain, paths: {slack: 1.0e-3}}}
+  - &whole
+    <<: *loose
+    name: whole_paths
+    rounds: 12
+    tolerance: 0.3
+    objectives: {prior: *plain, paths: {slack: 1.0e-5}}
+  - {<<: *whole, name: terms, prune: true}
+  - name: noises
+    clock: true
+    rounds: 6
+    tolerance: 2
+    hold: [velocity, log_rate]
+    objectives:
+      transitions: {lead: 0.1, budget: 8000}

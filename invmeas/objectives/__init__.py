@@ -4,6 +4,7 @@ from invmeas.objectives.attraction import Attraction
 from invmeas.objectives.density import Density
 from invmeas.objectives.distances import DISTANCES, Distance
 from invmeas.objectives.objective import Objective
+from invmeas.objectives.paths import Paths
 from invmeas.objectives.prior import Prior
 from invmeas.objectives.propagation import Propagation
 from invmeas.objectives.regression import Regression, Reversibility, Shooting
@@ -23,6 +24,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
         Reversibility,
         Transitions,
         Propagation,
+        Paths,
     )
 }
 
@@ -34,6 +36,7 @@ __all__ = [
     "Distance",
     "Draws",
     "Objective",
+    "Paths",
     "Prior",
     "Propagation",
     "Regression",

@@ -10,6 +10,7 @@ from invmeas.model import DOUBTS, Provenance
 from invmeas.training.candidate import Candidate
 from invmeas.training.identifiability import open_questions, remarks_on_constants
 from invmeas.training.journal import CONVERGED, SPENT
+from invmeas.training.reach import reach_of
 from invmeas.training.settings import Settings
 from invmeas.training.time_scale import LEAST_SKILL, predictability
 from invmeas.training.verification import POOL, verified
@@ -49,6 +50,10 @@ class Assembly:
     def model(self, candidate: Candidate) -> Model:
         """With its doubts, its remarks and its verdict."""
         model = self.snapshot(candidate)
+        if not (self.observations.settled or model.sde.velocity.flexible or candidate.misfit):
+            # There is no attractor to keep paths on, and the law is wanted from other starts.
+            reach = reach_of(model.sde, model.pool)
+            model.sde.space.layout = replace(model.sde.layout, reach=reach)
         model.provenance = replace(
             model.provenance,
             undetermined=tuple(sorted(self._doubts(candidate))),

@@ -24,6 +24,7 @@ from invmeas.training.problem import Problem
 from invmeas.training.proposals import Proposal, whole_state
 from invmeas.training.reversible import reversible_flow
 from invmeas.training.runner import Runner
+from invmeas.training.runs import whole_paths
 from invmeas.training.selection import Selection
 from invmeas.training.settings import Settings
 from invmeas.training.time_scale import LEAST_SKILL, predictability
@@ -60,6 +61,10 @@ def _member(problem: Problem, runner: Runner) -> Steps[Model]:
     if asked and data.axes.angles:
         raise InputError("an angle's hidden coordinates need a meaning: use order=2 or Equations")
     free = free and not data.axes.angles and len(data.states) >= FEWEST_STATES
+    if law := None if asked or named else (yield from whole_paths(problem, runner)):
+        selection.finalists.append(law)
+        if not (law.misfit or selection.verdict(law).failed):
+            return selection.model(law)
     open_ended = free and data.dimension is None and (columns == 1 or settings.velocity is None)
     if not asked and not (open_ended and columns == 1 and not may_be_scalar(data.series)):
         proposals = named or whole_state(problem, problem.blank)
@@ -92,7 +97,7 @@ def _first_to_satisfy(
 ) -> Steps[None]:
     """Add finalists from each proposal in turn, until the one that is kept satisfies."""
     timed = problem.dataset.timed and predictability(problem.dataset) > LEAST_SKILL
-    for proposal in _determined(proposals, problem):
+    for proposal in _determined(proposals, problem, bool(selection.finalists)):
         search = Multistart(
             proposal.blank,
             problem.recipe,
@@ -109,8 +114,10 @@ def _first_to_satisfy(
             return
 
 
-def _determined(proposals: Iterable[Proposal], problem: Problem) -> Iterator[Proposal]:
-    """Those that the data are long enough for."""
+def _determined(
+    proposals: Iterable[Proposal], problem: Problem, optional: bool
+) -> Iterator[Proposal]:
+    """Those that the data are long enough for. Unless they are `optional`, there must be one."""
     refusals = []
     for proposal in proposals:
         refusals.append(problem.shortfall(proposal.blank))
@@ -120,7 +127,7 @@ def _determined(proposals: Iterable[Proposal], problem: Problem) -> Iterator[Pro
                 if len(problem.dataset) >= FEWEST_STATES
                 else replace(proposal, on_trial=False)
             )
-    if all(refusals):
+    if all(refusals) and not optional:
         raise refusals[0]  # type: ignore[misc]
 
 

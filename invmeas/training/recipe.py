@@ -66,6 +66,7 @@ PARTS = (
     "hidden_finishing",
     "hidden_final",
     "mending",
+    "paths",
 )
 
 
@@ -75,7 +76,8 @@ class Recipe:
 
     `reversible` fits the flow without a current. The `hidden` lists fit free hidden coordinates:
     each form, the promising ones, and the kept one on all the rows. `mending` runs if that one
-    loses its paths. Without them, one signal gets delay coordinates.
+    loses its paths. Without them, one signal gets delay coordinates. `paths` fits records that never
+    settle as whole paths, and its last two stages choose the terms and fit the noises.
     """
 
     scouting: tuple[Stage, ...]
@@ -85,6 +87,7 @@ class Recipe:
     hidden_finishing: tuple[Stage, ...] = ()
     hidden_final: tuple[Stage, ...] = ()
     mending: tuple[Stage, ...] = ()
+    paths: tuple[Stage, ...] = ()
     starts: int = 1
     diffusion: float = FIRST_DIFFUSION  # to start from, at unit variance and speed
 

@@ -1,0 +1,38 @@
+"""Positive definite systems that are tridiagonal in blocks, as a chain of states gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from invmeas.errors import SolveError
+
+
+@dataclass(frozen=True, eq=False)
+class Banded:
+    """The Cholesky factor of such a matrix, in LAPACK's lower band storage."""
+
+    factor: np.ndarray
+
+    @staticmethod
+    def of(diagonal: Tensor, below: Tensor) -> "Banded":
+        """From the blocks (n, d, d) on the diagonal, and those (n - 1, d, d) below it."""
+        from scipy.linalg import cholesky_banded  # slow to import
+
+        count, size, _ = diagonal.shape
+        columns = np.zeros((count, 3 * size, size))
+        columns[:, :size], columns[:-1, size : 2 * size] = diagonal.cpu(), below.cpu()
+        bands = np.stack([columns[:, k : k + 2 * size, k] for k in range(size)], 1)
+        try:
+            return Banded(cholesky_banded(bands.reshape(-1, 2 * size).T, lower=True))
+        except (np.linalg.LinAlgError, ValueError):
+            raise SolveError("the system of a chain of states is singular") from None
+
+    def solve(self, right: Tensor) -> Tensor:
+        """For right-hand sides (n, d, any)."""
+        from scipy.linalg import cho_solve_banded
+
+        flat = right.flatten(0, 1).cpu().numpy()
+        solved = cho_solve_banded((self.factor, True), flat, check_finite=False)
+        return torch.from_numpy(solved).to(right).reshape(right.shape)
