@@ -29,6 +29,7 @@ members: null # the size of an ensemble
 bootstrap: null # true fits one resampling of the data, as a member of a sweep
 seed: null
 holdout: null # the share of each record's end that is kept for scoring forecasts
+leads: null # how many samples ahead those are scored: [1, 6, 12]
 clean: true # false takes the values as they are, and {transient: false} omits one step
 names: null # of the columns, for formulas and reports
 accelerator: ${trainer.accelerator} # cpu or gpu

@@ -8,6 +8,7 @@ defaults:
 checkpoint: ??? # a model.ckpt, a run's folder, or a sweep's folder as an ensemble
 horizon: 50 # in sampling steps
 levels: [0.05, 0.25, 0.5, 0.75, 0.95] # of the quantiles in forecast.csv
+inputs: null # hold these, as in {voltage: 2}; null takes them from the file's last, unobserved rows
 seed: 0
 
 hydra:

@@ -1,6 +1,8 @@
 # @package _global_
-# Mean temperatures in delay coordinates, with forecasts scored on the last quarter.
+# Monthly temperatures under a yearly season, with forecasts scored on the last quarter.
 defaults:
   - override /data: temperature
 
+season: 365.2425 # days
 holdout: 0.25
+leads: [1, 3, 6, 12] # months

@@ -51,7 +51,7 @@ def run(config: DictConfig, folder: Path) -> float:
         watchers = [Progress(options["trainer"]["progress"]), *filter(None, [board])]
         model = _fit(module, data, job, watchers)
         seconds = time.perf_counter() - start
-        skill = score_holdout(model, data.whole, data.holdout) if data.holdout else None
+        skill = score_holdout(model, data.whole, data.holdout, data.leads) if data.holdout else None
         findings = Findings(model, source, data.fitted, job.journal.entries, skill)
         metrics = fit_metrics(findings, options, module.settings) | {"fit_seconds": seconds}
         pictures = fit_pictures(findings)

@@ -34,6 +34,7 @@ class Request:
     levels: list[float]
     seed: int
     velocity: dict[str, Any] | None = None
+    inputs: dict[str, float] | None = None
 
 
 def run(config: DictConfig, folder: Path) -> None:
@@ -44,15 +45,20 @@ def run(config: DictConfig, folder: Path) -> None:
     request.checkpoint = absolute_paths(request.checkpoint)
     request.data["path"] = absolute_paths(request.data["path"])
     model = load(request.checkpoint, velocity=built("velocity", request.velocity))
-    recording = _history(request, model)
+    recording, coming = _history(request, model), request.inputs
+    if (names := model.members[0].sde.layout.inputs) and coming is None:
+        recording, ahead, coming = _planned(recording, names, request.horizon)
+    else:
+        ahead = None
     [history, *_] = as_records(recording).series
     step = model.members[0].provenance.spacing or sampling([history.times])[0]
     if step is None:
         raise InputError(
             "neither the fitted data nor these have times, so there is no step to take"
         )
-    leads = step * np.arange(1, request.horizon + 1)
-    forecast = model.forecast(recording, leads, seed=request.seed)
+    steps = len(coming[names[0]]) if names and request.inputs is None else request.horizon
+    leads = step * np.arange(1, steps + 1) if ahead is None else ahead
+    forecast = model.forecast(recording, leads, seed=request.seed, inputs=coming)
     quantiles, stamps = forecast.quantile(request.levels), _shortened(forecast.times)
 
     refuse_taken(folder, "hydra.run.dir")
@@ -70,6 +76,23 @@ def run(config: DictConfig, folder: Path) -> None:
     print(*_cautions(model), *recording.notes, sep="\n")
     print(f"Forecast {', '.join(forecast.columns)} from {stamps[0]} to {stamps[-1]}.")
     print(f"Wrote forecast.csv and forecast.png to {folder}")
+
+
+def _planned(
+    recording: Recording, names: tuple[str, ...], horizon: int
+) -> tuple[Recording, Array | None, dict[str, Array]]:
+    """The rows up to the last observation, and the leads and the inputs of those that follow."""
+    [record] = as_records(recording, inputs=names).series
+    end = 1 + int(np.flatnonzero(np.isfinite(record.values).any(axis=1)).max(initial=0))
+    if not len(future := record[end : end + horizon]):
+        raise InputError(
+            f"the model is driven by {', '.join(names)}: end the file with rows that give only "
+            f"the inputs, or hold them with 'inputs={{{names[0]}: VALUE}}'"
+        )
+    times = None if recording.times is None else recording.times[:end]
+    leads = None if record.times is None else future.times - record.times[end - 1]
+    past = replace(recording, samples=recording.samples[:end], times=times)
+    return past, leads, dict(zip(names, future.inputs.T, strict=True))
 
 
 def _chart(forecast: Forecast, stamps: Array, recent: Series, columns: tuple[str, ...]) -> bytes:
@@ -95,7 +118,7 @@ def _history(request: Request, model: Fitted) -> Recording:
         if not fitted:
             raise InputError("give the recent observations as data.path=FILE")
         return _last_record(open_source(fitted | asked).recording)
-    channels = model.members[0].provenance.channels
+    channels = (*model.members[0].provenance.channels, *model.members[0].sde.layout.inputs)
     inherited = {key: fitted[key] for key in READING if key in fitted and key != "skip"}
     try:
         return open_source(inherited | {"columns": list(channels)} | asked).recording

@@ -31,8 +31,8 @@ from invmeas.errors import InputError
 FEWEST_STATES = 30  # that show a distribution, or that a flexible velocity can be fitted to
 FEWEST_TIMED = 8  # that a verdict can be given on. A form with many unknowns needs more
 UNSETTLED = (
-    "The records do not settle, so the fit uses only their transitions, and the model has no "
-    "long-run distribution to offer."
+    "The records do not settle, so only their motion is fitted, and the model has no long-run "
+    "distribution to offer."
 )
 
 

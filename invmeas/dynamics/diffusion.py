@@ -12,7 +12,7 @@ from invmeas.dynamics.polynomial import Monomials
 from invmeas.dynamics.terms import Confinement, Terms
 from invmeas.errors import InputError
 
-FORMS = ("auto", "scalar", "diagonal", "full", "state")
+FORMS = ("auto", "scalar", "diagonal", "full", "state", "season")
 FIRST_DIFFUSION = 0.03  # standardised, at unit speed
 SHARPNESS = 50.0  # of the floor under S^2, which lifts it by at most log(2) / SHARPNESS
 
@@ -23,18 +23,26 @@ class Diffusion(nn.Module):
     `setting` is a known scalar, vector or matrix in the user's units, or the form to learn. The
     diagonal S is the identity except in the form "state", where S^2 is a quadratic in the
     `features` of a point, kept positive. A learned D is zero along the `unforced` axes. The
-    form "auto" is "full" until the data show that D depends on the point.
+    form "auto" is "full" until the data show that D depends on the point. The form "season" is
+    diagonal, and its S^2 is linear in the `seasonal` features.
     """
 
     fixed: Tensor
     sharpness: Tensor
     confinement: Confinement | None = None  # of the profile, while the chosen terms are refitted
 
-    def __init__(self, setting: Any, scale: Tensor, features: int, unforced: Sequence[int]) -> None:
+    def __init__(
+        self,
+        setting: Any,
+        scale: Tensor,
+        features: int,
+        unforced: Sequence[int],
+        seasonal: Sequence[int] = (),
+    ) -> None:
         super().__init__()
         self.setting, self.features, dimension = setting, features, len(scale)
         self.form = setting if isinstance(setting, str) else "given"
-        self.given, self.varying = self.form == "given", self.form == "state"
+        self.given, self.varying = self.form == "given", self.form in ("state", "season")
         self.undecided = self.form == "auto"
         self.form = "full" if self.undecided else self.form
         if self.given:
@@ -51,8 +59,12 @@ class Diffusion(nn.Module):
         self.log_level = nn.Parameter(scale.new_zeros(1 if setting == "scalar" else dimension))
         if self.form in ("full", "state"):
             self.shear = nn.Parameter(scale.new_zeros(dimension * (dimension - 1) // 2))
-        if setting == "state":
-            self.monomials = Monomials(features, 2)
+        if setting == "season" and not seasonal:
+            raise InputError('diffusion="season" needs a season: give season=')
+        if self.varying:
+            self.monomials = (
+                Monomials(features, 2) if setting == "state" else _Linear(features, seasonal)
+            )
             self.profile = nn.Parameter(scale.new_zeros(len(self.monomials.powers) - 1, dimension))
             self.register_buffer("sharpness", scale.new_tensor(SHARPNESS))
 
@@ -102,6 +114,21 @@ class Diffusion(nn.Module):
         if self.varying:  # checkpoint format 1 had a softer floor
             state.setdefault(f"{prefix}sharpness", torch.tensor(8.0, dtype=torch.float64))
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+class _Linear(nn.Module):
+    """The constant, and some of the features alone, in the manner of `Monomials`."""
+
+    powers: Tensor
+
+    def __init__(self, features: int, chosen: Sequence[int]) -> None:
+        super().__init__()
+        self.chosen = list(chosen)
+        units = torch.eye(features, dtype=torch.long)[self.chosen]
+        self.register_buffer("powers", nn.functional.pad(units, (0, 0, 1, 0)), persistent=False)
+
+    def forward(self, points: Tensor) -> Tensor:
+        return nn.functional.pad(points[:, self.chosen], (1, 0), value=1)
 
 
 def _given_root(setting: Any, dimension: int) -> Tensor:

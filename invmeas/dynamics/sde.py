@@ -49,7 +49,9 @@ class SDE(nn.Module):
         )
         self.draw_velocity(0)
         unforced = (*layout.unforced, *self.velocity.diffusing)
-        self.diffusion = Diffusion(diffusion, space.scale, layout.features, unforced)
+        self.diffusion = Diffusion(
+            diffusion, space.scale, layout.features, unforced, layout.first_harmonic
+        )
         self.sensor = sensor
         self.formulas = Formulas(list(self.known.values()), layout.names, layout.drivers)
         self.learned = list(layout.learned)

@@ -42,6 +42,12 @@ class Layout:
         return (*self.inputs, *(f"{wave}{k}_season" for k in orders for wave in ("cos", "sin")))
 
     @property
+    def first_harmonic(self) -> tuple[int, ...]:
+        """The places in a point of the season's own cosine and sine, if there is a season."""
+        first = self.dimension + len(self.inputs)
+        return (first, first + 1) if self.season else ()
+
+    @property
     def features(self) -> int:
         """How many numbers `StateSpace.features` gives for a point."""
         return self.dimension + len(self.drivers) + len(self.angles)

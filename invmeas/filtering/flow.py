@@ -102,7 +102,8 @@ class Flow:
             adjoint = (adjoint * self._weights(gaps).mT).transpose(0, 1).flatten(1).T
             with torch.enable_grad():
                 drift = sde.bind(torch.float32)(by_columns(nodes.flatten(0, 1)))
-                total += sde.gradient((drift * adjoint).sum())
+                if drift.requires_grad:  # a stage may hold the drift, and fit only the noises
+                    total += sde.gradient((drift * adjoint).sum())
         return total
 
     def spreading(self, sde: SDE) -> Tensor:

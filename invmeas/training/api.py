@@ -49,6 +49,7 @@ def fit(
     optimizer: Any = None,
     mesh: str | None = None,
     holdout: float | None = None,
+    leads: Sequence[int] | None = None,
     clean: Clean = True,
     callbacks: Sequence[Callback] = (),
     logger: Any = None,
@@ -67,7 +68,7 @@ def fit(
         from the model's and the data's cell masses to a scalar.
     objectives: `Objective`s of your own, which join every stage.
     diffusion: a known number, vector or matrix, or the form to learn: "scalar", "diagonal",
-        "full" or "state". Left out, it is "full" unless the data show that it depends on the state.
+        "full", "state" or "season". Left out, the data choose among the last three.
     sensor_noise: its known standard deviation, for all columns or for each. Left out, it is
         learned from timed samples.
     known: components that are not learned, as formulas: `{1: "x*(28 - z) - y"}`.
@@ -92,6 +93,7 @@ def fit(
         optimizer. Left out, the first of them that suits.
     mesh: "box" (the default) or "voronoi".
     holdout: the share of each record's end that is left out of the fit, to score forecasts on.
+    leads: how many samples ahead those are scored. Left out, from one to the data's memory.
     clean: False takes the values as they are, and `{"transient": False}` omits one step.
     callbacks, logger: Lightning's own.
     accelerator: "cpu" or "gpu".
@@ -109,7 +111,7 @@ def _fit(callbacks: Sequence[Callback], logger: Any, accelerator: str, **options
     train(module, data, accelerator=accelerator, callbacks=callbacks, logger=logger, watchers=bars)
     model = module.model()
     if data.holdout:
-        score_holdout(model, data.whole, data.holdout)
+        score_holdout(model, data.whole, data.holdout, data.leads)
     if not model.verified:
         warnings.warn(model.summary().splitlines()[0], stacklevel=4)
     return model
@@ -118,7 +120,7 @@ def _fit(callbacks: Sequence[Callback], logger: Any, accelerator: str, **options
 def posed(samples: Any, times: Any = None, **options: Any) -> tuple[SDEModule, SDEDataModule]:
     """The two modules of a fit. Each gets the options that it knows, and None is the default."""
     given = {name: value for name, value in options.items() if value is not None}
-    for_data = given.keys() & {"holdout", *PREPARING}
+    for_data = given.keys() & {"holdout", "leads", *PREPARING}
     for_module = (given.keys() - for_data) | (given.keys() & {f.name for f in fields(Settings)})
     data = SDEDataModule(samples, times, **{name: given[name] for name in for_data})
     module = SDEModule(**{name: given[name] for name in for_module})

@@ -2,11 +2,13 @@
 
 import hashlib
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
+from invmeas.arrays import whole_number
 from invmeas.data import Observations, prepare
 from invmeas.errors import InputError
 from invmeas.training.settings import Settings
@@ -19,7 +21,8 @@ class SDEDataModule(LightningDataModule):
     """A recording for an `SDEModule`. The options are those of `invmeas.fit` that concern data.
 
     Every round of a fit sees all the data, so a batch is only the round's number, and an epoch is
-    20 rounds. The last `holdout` of each record is kept for validation.
+    20 rounds. The last `holdout` of each record is kept for validation, and a finished
+    model's forecasts of it are scored `leads` samples ahead.
 
     Once a module has prepared it, `whole` holds all the observations and `fitted` the rest.
     """
@@ -28,18 +31,28 @@ class SDEDataModule(LightningDataModule):
     fitted: Observations
 
     def __init__(
-        self, samples: Any, times: Any = None, *, holdout: float | None = None, **options: Any
+        self,
+        samples: Any,
+        times: Any = None,
+        *,
+        holdout: float | None = None,
+        leads: Sequence[int] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
         if holdout and not 0 < holdout < 1:
             raise InputError(f"holdout must lie between 0 and 1, not {holdout}")
+        if leads is not None and not (holdout and np.ndim(leads) == 1 and len(leads)):
+            raise InputError(f"leads is a list of steps at which to score a holdout, not {leads!r}")
+        for lead in () if leads is None else leads:
+            whole_number(lead, "a lead")
         if unknown := options.keys() - set(PREPARING):
             raise InputError(
-                f"an SDEDataModule has no option {min(unknown)!r}; it has holdout, "
+                f"an SDEDataModule has no option {min(unknown)!r}; it has holdout, leads, "
                 f"{', '.join(PREPARING)}, and the SDEModule has the others"
             )
         self.samples, self.times, self.holdout = samples, times, holdout or None
-        self.options = options
+        self.options, self.leads = options, leads
         self._settings: Settings | None = None
 
     def prepare_for(self, settings: Settings) -> None:

@@ -133,6 +133,8 @@ class Problem:
         if sensor_noise is None and not dataset.timed:
             sensor_noise = 0.0
 
+        if data.drivers.season and (dataset.partial or len(names) > 2):
+            diffusion = "season"  # in fewer coordinates, the fit finds all that D depends on
         bare = replace(
             self._layout(names),
             learned=tuple(axis for axis in range(len(names)) if axis not in formulas),
