@@ -19,7 +19,7 @@ from invmeas.model.member import PROBES, Member
 #: From standardised states (n, d) to whether each belongs to a set, (n,).
 Region = Callable[[Tensor], Tensor]
 
-NUDGE = 0.01  # of a standard error: small enough to be linear, and large against rounding
+NUDGE = 1e-5  # of a standard error: within it even a network is linear in its vaguest weights
 
 
 @dataclass(frozen=True, eq=False)

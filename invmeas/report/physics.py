@@ -66,8 +66,11 @@ class Physics:
 
     @cached_property
     def line(self) -> np.ndarray:
-        """A scalar law's range."""
-        return np.linspace(self.box[0, 0], self.box[1, 0], POINTS + 2)[1:-1]
+        """A scalar law's range. Beyond the states that it visits, a fitted one may lead astray."""
+        low, high = self.box[:, 0]
+        if self.systems[0].fitted and np.ptp(self.states) > (high - low) / 4:
+            low, high = np.clip([self.states.min(), self.states.max()], low, high)
+        return np.linspace(low, high, POINTS + 2)[1:-1]
 
     @cached_property
     def box(self) -> np.ndarray:

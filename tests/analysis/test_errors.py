@@ -10,6 +10,7 @@ from planted import model_of, normal, relaxation, sde_of, spiral
 
 from invmeas import Ensemble, Equations, InputError, Model, PiecewiseConstant
 from invmeas.analysis.extrapolation import extrapolate
+from invmeas.report.physics import Physics
 
 
 def uncertain(formulas, parameters, diffusion, pool=None):
@@ -34,6 +35,14 @@ def test_errors_on_a_line_are_the_slopes_of_the_closed_forms():
     few, many = (model.potential(np.linspace(2.4, 1, n), reference=[0.4]) for n in (2, 50))
     assert few.error[0] == pytest.approx(math.hypot(0.05 * 2, 2 * 0.02), rel=0.01)
     assert many.error[0] == pytest.approx(few.error[0], rel=0.01)
+
+
+def test_vague_weights_that_cancel_leave_no_error():
+    """Only the product a b is known, as in a network, and the drift is far from linear in each."""
+    model = uncertain(["a*b - x"], {"a": 1.0, "b": 1.0}, 1.0)
+    block = model.sde.blocks["velocity"]
+    model.covariance[block, block] += 25 * torch.tensor([[1.0, -1.0], [-1.0, 1.0]])
+    assert model.fixed_points()[0].error == pytest.approx(0.05 * 2**0.5, rel=0.01)
 
 
 @pytest.mark.parametrize("height", [4, 60])
@@ -81,6 +90,7 @@ def test_a_well_far_from_the_data_does_not_count():
     )
     times = [m.passage_time([0], lambda x: x < -1).value for m in (trapped, plain)]
     assert times[0] == pytest.approx(times[1], rel=0.01)
+    assert Physics(trapped).metrics()["relaxation_time"] == pytest.approx(1, rel=0.01)
 
 
 @pytest.mark.parametrize("order", [1, 1.5, 2])
