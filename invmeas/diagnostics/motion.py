@@ -17,6 +17,7 @@ WAITING = 0.5  # on the logarithm of the ratio of mean waits
 SHAPE = 0.25  # on the share of a delay plot that lies in the wrong cells
 CELL, CELLS = 0.6, 9  # their width in standard deviations, and their number along each axis
 LAGS, FEWEST_LAGS = 12, 3
+MOST_DRIVERS = 4  # whose correlations with the signals show the response to them
 SHORTEST_SPECTRUM = 16  # rows in half a piece
 DIP = 0.6  # of the lower peak of a histogram, to which it falls between two wells
 LEAST_PEAK = 0.1  # of the higher peak
@@ -33,7 +34,7 @@ def motion_checks(sample: Sample, memory: float) -> Iterator[Check]:
 
 def _correlation(sample: Sample, memory: float) -> Check:
     """Of each signal with each other one later, which tells a flow from its reverse."""
-    values, seen, spacing = sample.centred, (sample.own[1] > 0).float(), sample.pieces.spacing
+    (names, values, seen), spacing = _with_drivers(sample), sample.pieces.spacing
     longest = min(max(memory / spacing, FEWEST_LAGS), values.shape[-1] // 2)
     lags = [0, *np.unique(np.geomspace(1, longest, LAGS).round().astype(int)).tolist()]
 
@@ -46,13 +47,24 @@ def _correlation(sample: Sample, memory: float) -> Check:
         spread = means[..., 0].diagonal(0, -2, -1).clamp(min=1e-6).sqrt()
         return (means / (spread[..., None] * spread[..., None, :])[..., None]).flatten(-3, -2)
 
-    names = sample.signals.own_names
     titles = [f"{now}, and {later} later" for now in names for later in names]
     comparison = Means.of(products(values), products(seen), sample.pieces).compared(
         correlations, ratio=True
     )
     places = spacing * torch.tensor(lags).to(values)
     return comparison.check("correlation", rms, CORRELATION, titles, "lag", places)
+
+
+def _with_drivers(sample: Sample) -> tuple[list[str], Tensor, Tensor]:
+    """The names, centred values and presence of the signals, and then of what drove them."""
+    names, values, seen = sample.signals.own_names, sample.centred, (sample.own[1] > 0).float()
+    if not (drive := sample.pieces.track.drive):
+        return names, values, seen
+    drivers = drive.at(sample.pieces.rows)[..., :MOST_DRIVERS].mT.to(values)
+    real = (sample.pieces.weights > 0)[:, None].expand_as(drivers)
+    drivers = (drivers - (drivers * real).sum((0, 2), keepdim=True) / real[:, 0].sum()) * real
+    values = torch.cat([values, drivers.expand(len(values), -1, -1, -1)], 2)
+    return [*names, *drive.layout.drivers[:MOST_DRIVERS]], values, torch.cat([seen, real], 1)
 
 
 def _spectrum(sample: Sample) -> Check:

@@ -136,6 +136,14 @@ class TestRightModels:
         assert hidden.verify(seen, TIMES).passed
         assert hidden.verify(seen, 2 * TIMES).failed
 
+    def test_a_driven_model_is_simulated_under_the_recorded_inputs(self):
+        """dx = (2 cos t - x) dt / 2 + dW is a relaxation plus the response to its drive."""
+        pool = normal(4096, 2).numpy()
+        driven = law(["u - x/2"], 0.5, pool, layout={"inputs": ("u",)})
+        seen = level() / 2 - 5 + (0.5 * np.cos(TIMES) + np.sin(TIMES)) / 1.25
+        assert driven.verify(seen, TIMES, inputs=np.cos(TIMES)).passed
+        assert driven.verify(seen, TIMES, inputs=-np.cos(TIMES)).failed
+
     def test_an_angle_may_be_wrapped_or_not(self):
         ring = law(["1"], 0.3, np.linspace([0], [math.tau], 4096), layout={"angles": {0: math.tau}})
         ring.sde.space.limits *= math.inf
