@@ -10,6 +10,7 @@ from experiments.command import parse
 STUDIES = (
     *("van_der_pol", "lorenz63", "lorenz96", "hall_thruster", "temperature"),
     *("uncertainty_ensemble", "error_bars", "physics", "headline", "ablation", "maps"),
+    "sample_size",
 )
 
 

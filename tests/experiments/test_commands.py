@@ -43,6 +43,7 @@ STUDIES = {
     "headline": (r"\| mlp \| [\d.]+%", ["headline"]),
     "ablation": (r"\| `prune` \| [\d.]+%", []),
     "physics": (r"\| two wells \| passage time \| [\d.]+ \| [\d.]+", []),
+    "sample_size": (r"\| 500( \| [\d.]+%){3}", []),
     "maps": (r"\| `ramp` \| 0\.69", []),
 }
 
