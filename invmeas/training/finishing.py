@@ -8,12 +8,14 @@ import torch
 from invmeas.training import sensor
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
-from invmeas.training.form import chosen_form
+from invmeas.training.form import chosen_form, residue
+from invmeas.training.journal import CONVERGED
 from invmeas.training.recipe import Stage
 from invmeas.training.runner import Runner, can_run, usable
 from invmeas.training.selection import Selection
 
 SLIGHT, WHOLESALE = 0.1, 1.0  # changes of a field, as shares of it
+EARLY_TEST = range(3, 7)  # coordinates. Fewer are quick to refine, and more are slow to test
 INSISTENT = 2.5  # a need for sensor noise that no unfinished fit of the rest explains
 
 
@@ -31,6 +33,8 @@ def finish(
     for stage in stages:
         if not can_run(stage, candidate):
             continue
+        if on_trial and stage.doubt_sensor and (share := _gross_misfit(candidate, stage)):
+            return replace(candidate, misfit=share)
         if stage.test_form or stage.prune:
             candidate = yield from chosen_form(candidate, stage, runner, on_trial)
             if candidate.misfit and on_trial:
@@ -44,6 +48,19 @@ def finish(
                 fitted = yield from _fitted(start, stage, runner)
         candidate = _preferred(candidate, fitted, selection)
     return candidate
+
+
+def _gross_misfit(candidate: Candidate, stage: Stage) -> float | None:
+    """That of a converged form, if it is more than any refinement by the `stage` could mend.
+
+    A wrong form is the costliest to refine, as its error passes for a process noise to be debiased.
+    """
+    sde, dataset = candidate.sde, candidate.dataset
+    converged = candidate.used_times and candidate.entries[-1]["ending"] == CONVERGED
+    if not (converged and sde.velocity.has_terms and dataset.dimension in EARLY_TEST):
+        return None
+    share = residue(candidate, stage).share if dataset.resolved else 0
+    return share if share > SLIGHT else None
 
 
 def _superseded(stage: Stage, candidate: Candidate) -> bool:
