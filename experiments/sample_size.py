@@ -13,7 +13,7 @@ from invmeas.training.recipe import Recipe, Stage
 
 #: Two wells, sampled about once a relaxation time.
 WELLS = System(("x - x^3",), "0.3", 0.5, 0.0)
-ROWS, RECORDINGS = (25, 100, 400, 1600), 8
+ROWS, RECORDINGS = (25, 100, 400, 1600), 6
 
 
 def by_filter(*, debias: bool) -> Recipe:
