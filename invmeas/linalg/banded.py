@@ -29,6 +29,10 @@ class Banded:
         except (np.linalg.LinAlgError, ValueError):
             raise SolveError("the system of a chain of states is singular") from None
 
+    @property
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self.factor[0]).sum())
+
     def solve(self, right: Tensor) -> Tensor:
         """For right-hand sides (n, d, any)."""
         from scipy.linalg import cho_solve_banded

@@ -17,7 +17,7 @@ from invmeas.objectives.objective import Objective
 
 MOST_ROWS = 20_000
 MOST_STEPS = 16  # of the integrator across one gap
-PASSES = 2  # of Gauss-Newton on the states, for each trial of the parameters
+PASSES, SETTLED = 6, 0.05  # of Gauss-Newton on the states, and a gain that ends them
 FINEST = 1e-10  # a variance of the defects, which single precision can still tell from rounding
 BLOCK = 16  # rows, over which misfits add up if they are not the sensor's
 
@@ -78,7 +78,7 @@ class Paths(Objective):
         step = self.sde.time_step(self.windows.points(self.anchors[self.windows.rows])[:, 0])
         self.steps = min(even_steps(float(self.windows.gaps.quantile(0.95)), step), MOST_STEPS)
         self._last = None
-        self.weight = 1 / max(1.0, self.dispersion())
+        self.weight = 1 / max(1.0, self.mean_square())
 
     def loss(self) -> Tensor:
         fit = self._fit()
@@ -120,6 +120,13 @@ class Paths(Objective):
         squares = sums.index_add(0, blocks, whitened).square().mean(1).sum() / len(record)
         return max(float(squares), self.mean_square())
 
+    def fine_tuning(self) -> float:
+        """The logarithm of how exactly the states must be chosen, up to a constant.
+
+        An unstable path fits only from one precise start, which the evidence counts against it.
+        """
+        return self._system(self._fit()).log_determinant / 2
+
     def misfit(self) -> float:
         """The size of that part of the residuals which lasts from one row to the next."""
         residuals, linked = self.residuals(), self.windows.gaps[:, 0] > 0
@@ -130,17 +137,18 @@ class Paths(Objective):
         """At the present parameters."""
         if self._last is not None and torch.equal(self._last.flow.parameters, flatten(self.sde)):
             return self._last
-        best = fit = self._at(self.anchors)
+        fit, share = self._at(self.anchors), 1.0
         for _ in range(PASSES):
             misses = self.sde.space.difference(self.dataset.observed, fit.states) / self.variances
-            pulls = self._gathered(
-                fit.flow.transitions[:, 0], (self.stiffness * fit.defects)[..., None]
-            )
-            shifts = self._system(fit).solve(misses[..., None] - pulls)[..., 0]
-            fit = self._at(self.sde.space.inside(fit.states + shifts))
-            best = fit if fit.loss < best.loss else best
-        self._last = best
-        return best
+            pulls = (self.stiffness * fit.defects)[..., None]
+            pulls = misses[..., None] - self._gathered(fit.flow.transitions[:, 0], pulls)
+            shifts = self._system(fit).solve(pulls)
+            if (shifts * pulls).sum() < SETTLED * max(1, fit.loss / misses.numel()):
+                break
+            trial = self._at(self.sde.space.inside(fit.states + share * shifts[..., 0]))
+            fit, share = (trial, 1.0) if trial.loss < fit.loss else (fit, share / 4)
+        self._last = fit
+        return fit
 
     def _at(self, states: Tensor) -> _Fit:
         space = self.sde.space

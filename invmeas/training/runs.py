@@ -51,9 +51,10 @@ def whole_paths(problem: Problem, runner: Runner) -> Steps[Candidate | None]:
         if problem.shortfall(blank) or not can_run(choosing, blank):
             break
         search = Multistart(blank, problem.recipe, runner, False, None)
-        start = replace(starts.secants(blank.dataset, reach=0.2), diffusion=FAINT)
+        start = replace(starts.chords(blank.dataset), diffusion=FAINT)
         [fitted] = yield from search.scout([start], stages, 0)
-        score = _scored((yield from pruned(fitted, choosing, runner)))
+        lean = yield from pruned(fitted, choosing, runner)
+        score = min(_scored(lean), _scored(fitted), key=lambda each: each.cost)
         if best is None or score.cost < best.cost:
             best = score
         elif best.dispersion < WHITE:
@@ -94,6 +95,10 @@ def _scored(candidate: Candidate) -> _Score:
     sde.sensor.set_variance(paths.residuals().square().mean(0))
     kept, choices = _size(sde)
     cost = count * math.log(paths.mean_square()) / 2 + kept * math.log(count**0.5 * choices)
+    cost += paths.fine_tuning()
+    if candidate.covariance is not None:  # residuals that last are worth fewer samples
+        inflation = paths.dispersion() / paths.mean_square()
+        candidate = with_covariance(candidate, inflation * candidate.covariance)
     return _Score(candidate, cost, paths.dispersion(), paths.misfit())
 
 

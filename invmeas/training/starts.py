@@ -38,9 +38,7 @@ def secants(dataset: Dataset, reach: float = 0.5) -> Start:
     They span `reach` times the record's memory.
     """
     sampling, memory = dataset.sampling, dataset.sampling.memory
-    first, second, gaps = sampling.pairs(max(1, int(reach * memory)), 2000)
-    changes, angles = dataset.points[second] - dataset.points[first], list(dataset.angles)
-    changes[:, angles] -= math.tau * (changes[:, angles] / math.tau).round()
+    first, changes, gaps = _changes(dataset, max(1, int(reach * memory)))
     # Nearer the earlier end, the field keeps some of the pull that holds the attractor together.
     points = dataset.points[first] + 0.35 * changes
     # At short times, what the displacement gains is at most diffusion. The sensor's share cancels.
@@ -49,6 +47,28 @@ def secants(dataset: Dataset, reach: float = 0.5) -> Start:
     diffusion = max(FIRST_DIFFUSION, growth * memory)
     target = changes[:, : dataset.dimension] / gaps[:, None]
     return Start(points, target, 1 / (memory * sampling.spacing), diffusion)
+
+
+def chords(dataset: Dataset) -> Start:
+    """The shortest secants that stand clear of the sensor's noise, at their own speed.
+
+    They suit records that move one way only, and so show no memory to go by.
+    """
+    displacement, stride = dataset.sampling.displacement, 1
+    clear = min(3 * displacement(1), (1 + displacement(1)) / 2)
+    while displacement(stride) < clear and not math.isnan(displacement(16 * stride)):
+        stride *= 2
+    first, changes, gaps = _changes(dataset, stride)
+    target = changes[:, : dataset.dimension] / gaps[:, None]
+    return Start(dataset.points[first] + changes / 2, target, float(target.square().mean().sqrt()))
+
+
+def _changes(dataset: Dataset, stride: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Some rows, the change of the point over `stride` rows from each, and the time it takes."""
+    first, second, gaps = dataset.sampling.pairs(stride, 2000)
+    changes, angles = dataset.points[second] - dataset.points[first], list(dataset.angles)
+    changes[:, angles] -= math.tau * (changes[:, angles] / math.tau).round()
+    return first, changes, gaps
 
 
 def rotations(dataset: Dataset) -> list[Start]:
