@@ -35,9 +35,11 @@ class HiddenForms:
     @cached_property
     def since(self) -> list[float]:
         """The time in each record from which it is kept for comparing."""
-        series = self.problem.observations.series
+        series, most = self.problem.observations.series, MOST_ROWS * self._stride
         return [
-            0.0 if r.times is None else r.times[int((1 - VALIDATION) * (len(r) - 1))]
+            0.0
+            if r.times is None
+            else r.times[int(len(r) - 1 - VALIDATION * min(len(r) - 1, most))]
             for r in series
         ]
 
@@ -61,11 +63,14 @@ class HiddenForms:
         points = dataset.points[first].lerp(dataset.points[second], 0.5)
         return self._proposal(blank, points, (states[second] - states[first]) / gaps[:, None], None)
 
+    @property
+    def _stride(self) -> int:
+        return max(1, round(self.problem.dataset.sampling.memory / ROWS_PER_MEMORY))
+
     @cached_property
     def _thinned(self) -> Dataset:
         """Every few rows of the latest, with each offset as a record of its own."""
-        dataset = self.problem.dataset
-        stride = max(1, round(dataset.sampling.memory / ROWS_PER_MEMORY))
+        dataset, stride = self.problem.dataset, self._stride
         recent = dataset.sampling.rows[-MOST_ROWS * stride :]
         offsets = range(0, stride, -(-stride // max(1, MOST_ROWS * stride // len(recent))))
         thinned = dataset.subset(torch.cat([recent[offset::stride] for offset in offsets]))
