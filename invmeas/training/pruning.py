@@ -1,181 +1,27 @@
-"""Keeping only those terms of the velocity's and D's polynomials that the data call for."""
+"""Refitting a model with only the terms that the data call for."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.utils import vector_to_parameters
 
-from invmeas.dynamics import SDE, flatten
-from invmeas.dynamics.terms import Confinement, Terms
-from invmeas.model.terms import Features, Origin, best_origin
+from invmeas.data.dataset import Dataset
+from invmeas.dynamics import DRIFT, SDE, flatten
+from invmeas.errors import SolveError
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
-from invmeas.training.evidence import Choice, Gaussian
 from invmeas.training.identifiability import field_error
-from invmeas.training.information import VAGUE, with_covariance, with_errors
+from invmeas.training.information import covariance, informative, with_covariance, with_errors
 from invmeas.training.recipe import Stage
 from invmeas.training.runner import Runner
+from invmeas.training.sparsity import Pruning, Sums
 
 NOTICEABLE, FAR = 0.01, 4.0  # a change of the field: as a share of it, and in standard errors
-
-
-@dataclass(frozen=True, eq=False)
-class Sums:
-    """The polynomials of one `part` of an SDE, whose `weights` are their last coefficients."""
-
-    part: Any
-    weights: Tensor
-    terms: Terms
-    places: Tensor  # (terms, polynomials): of each coefficient among the SDE's parameters
-    variance: float  # of a coefficient, under the prior
-
-    @staticmethod
-    def of(sde: SDE) -> Iterator["Sums"]:
-        def places(parameter: Tensor) -> Tensor:
-            flags = [torch.full((p.numel(),), p is parameter) for p in sde.parameters()]
-            return torch.cat(flags).nonzero().view(parameter.shape)
-
-        velocity: Any = sde.velocity
-        if velocity.has_terms:
-            variance = 1 / (float(velocity.precision().min()) + VAGUE)
-            weights = velocity.weights
-            yield Sums(velocity, weights, velocity.terms(), places(weights), variance)
-        if (noise := sde.diffusion).varying:  # the level stands in for the constant term
-            both = torch.cat([places(noise.log_level)[None], places(noise.profile)])
-            yield Sums(noise, noise.profile, noise.terms(), both, 1 / VAGUE)
-
-    def slopes(self, size: int) -> Tensor:
-        """Of the coefficients, one polynomial after another, by all `size` parameters."""
-        slopes = torch.eye(size, dtype=torch.float64)[self.places.T]
-        if len(self.weights) < len(self.places):  # a level scales every term
-            slopes[:, 1:] += slopes[:, :1] * self.terms.coefficients.T[:, 1:, None].cpu()
-        return slopes.flatten(0, 1)
-
-    def confine(self, about: Tensor, kept: Tensor) -> None:
-        """Hold at zero the terms that are not `kept` (polynomials, terms) in the basis `about`."""
-        first, anchors, projectors = len(self.places) - len(self.weights), [], []
-        for mask in kept:
-            fixed, free = about[~mask].tensor_split([first], 1)
-            normals, triangle = torch.linalg.qr(free.T)
-            offsets = -fixed.sum(1, keepdim=True)
-            anchors.append(
-                normals @ torch.linalg.solve_triangular(triangle.T, offsets, upper=False)
-            )
-            projectors.append(torch.eye(len(normals)).to(normals) - normals @ normals.T)
-        planes = torch.cat(anchors, 1), torch.stack(projectors)
-        self.part.confinement = Confinement(*(each.to(self.weights) for each in planes))
-        self.weights.copy_(self.part.confinement(self.weights))
-
-
-class Pruning:
-    """The choice of terms, and of the origin of their powers, that has the largest evidence.
-
-    Terms first go from the highest down, which no shift of the origin affects. The origin is then
-    chosen with the rest, at the price of one term for each coordinate that is shifted. Before the
-    data, each polynomial is expected to have about one of its terms.
-    """
-
-    @torch.no_grad()
-    def __init__(self, sde: SDE, covariance: Tensor) -> None:
-        self.sde, self.covariance, self.features = sde, covariance, Features.of(sde.space)
-        self.parts = list(Sums.of(sde))
-        each = [(part, column) for part in self.parts for column in part.terms.coefficients.T]
-        self.powers = [part.terms.powers.cpu() for part, _ in each]
-        sizes = torch.tensor([len(column) for _, column in each])
-        self.sums = torch.repeat_interleave(sizes)
-        self.costs = sizes.double().log()[self.sums]
-        variances = self.costs.new_tensor([part.variance for part, _ in each])[self.sums]
-        self.slopes = torch.cat([part.slopes(len(covariance)) for part in self.parts])
-        values = torch.cat([column for _, column in each]).cpu()
-        self.posterior = Gaussian(values, self.slopes @ covariance @ self.slopes.T)
-        self.prior = Gaussian(torch.zeros_like(values), variances.diag())
-        self._choose()
-
-    @property
-    def varying(self) -> bool:
-        """Whether D keeps a term that depends on the state."""
-        return self.sde.diffusion.varying and bool(self._masks()[-1][:, 1:].any())
-
-    @torch.no_grad()
-    def apply(self, sde: SDE) -> None:
-        """Move a copy of the SDE to its best parameters without the dropped terms, and hold it."""
-        shift = self.choice.posterior.mean[len(self.sums) :]
-        vector_to_parameters(flatten(sde) + shift.to(sde.log_rate), sde.parameters())
-        for part, mask in zip(Sums.of(sde), self._masks(), strict=True):
-            part.confine(self.features.about(self.origin, part.terms.powers.cpu()), mask)
-
-    def doubt(self) -> Tensor:
-        """What the choice adds to the parameters' covariance.
-
-        Other choices are credible too. And the dropped terms may together stand further from zero
-        than chance allows, because many are small or because the errors were understated. That
-        share of the whole model's covariance comes back. A shifted origin is an estimate too.
-        """
-        dropped = int((~self.choice.kept).sum())
-        excess = (self.choice.posterior.distance - dropped - (2 * dropped) ** 0.5) / max(dropped, 1)
-        shifts = sum(self._origin_doubt(axis) for axis, at in enumerate(self.origin) if at)
-        return self.choice.scatter() + max(excess, 0) * self.covariance + shifts
-
-    def _origin_doubt(self, axis: int) -> Tensor:
-        """As the origin moves, dropped terms grow by the slopes g, against their precision K."""
-        posterior, count = self.choice.posterior, len(self.sums)
-        moved = list(self.origin)
-        moved[axis] += 1e-3 * float(self.features.scale[axis])
-        coefficients = self.posterior.mean + self.slopes @ posterior.mean[count:]
-        slopes = (self._about(tuple(moved)) - self._about(self.origin)) @ coefficients
-        slopes[self.choice.kept] = 0
-        pull, change = (slopes @ posterior.matrix[:count]).tensor_split([count])
-        return change.outer(change) / (-pull @ slopes).clamp(min=1e-9)  # over g K g
-
-    def _choose(self) -> None:
-        identity = torch.eye(len(self.sums), dtype=torch.float64)
-        top = Choice(
-            self.posterior.mapped(identity), self.prior.mapped(identity), self.sums, self.costs
-        )
-        divides = [(p[:, None] <= p).all(2).fill_diagonal_(False) for p in self.powers]
-        top.eliminate(torch.block_diag(*divides))
-        core, choices = top.kept, self.features.origins()
-        narrowing = (top.prior.matrix.diagonal() / top.posterior.matrix.diagonal()).log() / 2
-        price = float((narrowing + self.costs)[core].nan_to_num(0, 0, 0).max())
-
-        def among_core(origin: Origin) -> Choice:
-            about = self._about(origin)[core][:, core]
-            posterior, prior = (law[core].mapped(about) for law in (top.posterior, top.prior))
-            return Choice(posterior, prior, self.sums[core], self.costs[core]).improve()
-
-        def cost(origin: Origin) -> float:
-            shifted = sum(at != first for at, (first, *_) in zip(origin, choices, strict=True))
-            total = price * shifted - among_core(origin).log_evidence
-            return total if math.isfinite(total) else math.inf
-
-        self.origin = best_origin(choices, cost)
-        dropped, about = ~core, self._about(self.origin)
-        dropped[core] = ~among_core(self.origin).kept
-        # The parameters' changes follow the terms, as further entries.
-        slopes = torch.cat([about @ self.slopes, torch.eye(len(self.covariance))])
-        mean = torch.nn.functional.pad(about @ self.posterior.mean, (0, len(self.covariance)))
-        posterior = Gaussian(mean, slopes @ self.covariance @ slopes.T)
-        self.choice = Choice(posterior, self.prior.mapped(about), self.sums, self.costs)
-        self.choice.toggle(dropped.nonzero()[:, 0])
-        self.choice.improve()
-
-    def _about(self, origin: Origin) -> Tensor:
-        matrices = [self.features.about(origin, part.terms.powers.cpu()) for part in self.parts]
-        counts = [part.places.shape[1] for part in self.parts]
-        return torch.block_diag(
-            *(m for m, n in zip(matrices, counts, strict=True) for _ in range(n))
-        )
-
-    def _masks(self) -> list[Tensor]:
-        """Of the kept terms of each part, (polynomials, terms)."""
-        masks = self.choice.kept.split([part.places.numel() for part in self.parts])
-        return [
-            mask.view(part.places.T.shape) for mask, part in zip(masks, self.parts, strict=True)
-        ]
+STRAINED = 3.0  # a mean square of the dropped terms' scores that chance does not give
+LIKE = 0.25  # a change of the field within which a refit can still find its way back
+ROUNDS = 12  # for a refit from so far
+ROUGHNESS = 0.02, 0.04, 0.08  # errors of the field, of which a term must be worth about three
 
 
 def pruned(
@@ -186,29 +32,80 @@ def pruned(
     The true covariance is `dispersion` times the inverse curvature.
     """
     whole = with_errors(candidate)
-    sde, covariance = whole.sde, whole.covariance
-    if covariance is None or not (covariance.isfinite().all() and list(Sums.of(sde))):
+    sde, matrix = whole.sde, whole.covariance
+    if matrix is None or not (matrix.isfinite().all() and list(Sums.of(sde))):
         return whole
-    whole = with_covariance(whole, covariance := dispersion * covariance)
-    pruning = Pruning(sde, covariance)
+    whole = with_covariance(whole, matrix := dispersion * matrix)
+    pruning = Pruning(sde, matrix)
     if pruning.choice.kept.all():
-        return with_covariance(whole, covariance + pruning.doubt())
-    lean = whole.copy()
-    pruning.apply(lean.sde)
-    lean = with_errors((yield from runner.run(stage, lean)))
-    if lean.covariance is None or _has_strayed(lean.sde, whole):
-        return whole
-    return with_covariance(
-        lean, _released(lean.sde, dispersion * lean.covariance) + pruning.doubt()
-    )
+        return _doubted(whole, pruning)
+
+    def refitted(choice: Pruning, rounds: int) -> Steps[Candidate | None]:
+        start = replace(whole, sde=choice.lean())
+        lean = with_errors((yield from runner.run(replace(stage, rounds=rounds), start)))
+        if lean.covariance is None:
+            return None
+        return with_covariance(lean, _released(lean.sde, dispersion * lean.covariance))
+
+    # Where the data fill only part of the space, as on a limit cycle, a fit of all the terms can
+    # end in a false optimum. Its curvature then vouches for terms that a sparser fit does not miss.
+    if sde.velocity.has_terms and dispersion * pruning.strain > STRAINED:
+        outline = _outline(pruning, whole.dataset)
+        rival = yield from refitted(outline, max(stage.rounds, ROUNDS))
+        if rival and (review := _reviewed(rival, stage, dispersion)):
+            if review.agrees_with(outline):
+                return _doubted(rival, review)
+            pruning = min(pruning, review, key=lambda each: each.count)
+    lean = yield from refitted(pruning, stage.rounds)
+    allowed = NOTICEABLE + FAR * field_error(pruning.sde, whole.dataset, pruning.covariance)
+    if not (lean and _change(pruning.sde, lean.sde, whole.dataset) < allowed):
+        return whole  # the refit went where the Gaussian picture behind the choice does not hold
+    return _doubted(lean, pruning)
+
+
+def _doubted(candidate: Candidate, pruning: Pruning) -> Candidate:
+    return with_covariance(candidate, pruning.doubt().add(candidate.covariance))  # type: ignore[arg-type]
 
 
 @torch.no_grad()
-def _has_strayed(sde: SDE, whole: Candidate) -> bool:
-    """Whether the refit went where the Gaussian picture behind the choice does not hold."""
-    old, new = (each.drift(whole.dataset.draw(500)) for each in (whole.sde, sde))
-    error = field_error(whole.sde, whole.dataset, whole.covariance)  # type: ignore[arg-type]
-    return not (new - old).norm() / old.norm() < NOTICEABLE + FAR * error
+def _outline(pruning: Pruning, dataset: Dataset) -> Pruning:
+    """The fewest terms that give a like field over the data, by sparse regression on the field."""
+    sde, points, sparsest = pruning.sde, dataset.draw(1000), pruning
+    block, matrix = sde.blocks["velocity"], pruning.covariance.diagonal().diag()
+    slopes = sde.blocks.spread(sde.slopes(points), *DRIFT)[..., block].flatten(0, 1)
+    gram = (slopes.T @ slopes / sde.drift(points).square().sum()).cpu()
+    for error in ROUGHNESS:
+        matrix[block, block] = (gram / error**2 + sde.velocity.precision().diag().cpu()).inverse()
+        rough = Pruning(sde, matrix.clone())
+        if rough.count < sparsest.count and _change(sde, rough.lean(), dataset) < LIKE:
+            sparsest = rough
+    return sparsest
+
+
+def _reviewed(lean: Candidate, stage: Stage, dispersion: float) -> Pruning | None:
+    """The choice among all the terms by score tests: after one Gauss-Newton step from `lean`."""
+    sde = lean.copy().sde
+    for name in stage.hold:
+        for parameter in sde.block(name):
+            parameter.requires_grad_(False)
+    try:
+        objectives = [each.attached(sde, lean.dataset) for each in informative(lean.objectives)]
+        for objective in objectives:
+            objective.refresh()
+        gradient = sde.gradient(torch.stack([each.loss() for each in objectives]).sum())
+        matrix = covariance(sde, objectives, {})
+    except SolveError:
+        return None
+    if matrix is None or not (step := matrix.to(gradient) @ gradient).isfinite().all():
+        return None
+    vector_to_parameters(flatten(sde).detach() - step, sde.parameters())
+    return Pruning(sde.requires_grad_(True), dispersion * matrix)
+
+
+@torch.no_grad()
+def _change(before: SDE, after: SDE, dataset: Dataset) -> float:
+    old, new = (sde.drift(dataset.draw(500)) for sde in (before, after))
+    return float((new - old).norm() / old.norm())
 
 
 @torch.no_grad()

@@ -8,6 +8,8 @@ from systems import double_well, field_of, record
 import invmeas
 from invmeas import MLP, Equations, Polynomial
 
+pytestmark = pytest.mark.filterwarnings("ignore:INCONCLUSIVE")
+
 LAST_STAGE = {
     "name": "transitions",
     "rounds": 10,

@@ -10,7 +10,7 @@ from invmeas import Equations, Polynomial
 from invmeas.dynamics import flatten
 from invmeas.training.evidence import Choice, Gaussian
 from invmeas.training.identifiability import inseparable
-from invmeas.training.pruning import Pruning
+from invmeas.training.sparsity import Pruning
 
 
 def regression(design, observed, variance=10.0):
@@ -65,7 +65,7 @@ def chosen(field, centre, scale, seed):
     vector[sde.blocks["velocity"]] = torch.stack([law.mean for law in laws], 1).flatten()
     matrix = torch.kron(laws[0].matrix.contiguous(), torch.eye(2))
     pruning = Pruning(move(sde, vector), sde.blocks.embed(matrix, "velocity"))
-    pruning.apply(sde)
+    sde = pruning.lean()
     sde.velocity.confinement = None
     return model_of(sde, covariance=pruning.doubt())
 
