@@ -17,7 +17,7 @@ _HOMES = {
     "model.skill": ["forecast_skill"],
     "objectives": ["Objective"],
     "training": ["SDEDataModule", "SDEModule", "fit"],
-    "dynamics": ["MLP", "Equations", "PiecewiseConstant", "Polynomial"],
+    "dynamics": ["MLP", "Equations", "PiecewiseConstant", "Polynomial", "SparseMLP"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = [*_HOME_OF, "maps"]

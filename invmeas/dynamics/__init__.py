@@ -20,6 +20,7 @@ from invmeas.dynamics.polynomial import Polynomial
 from invmeas.dynamics.sde import SDE
 from invmeas.dynamics.sensor import Sensor
 from invmeas.dynamics.space import Layout, StateSpace
+from invmeas.dynamics.sparse_mlp import SparseMLP
 
 __all__ = [
     "BLOCKS",
@@ -38,6 +39,7 @@ __all__ = [
     "PiecewiseConstant",
     "Polynomial",
     "Sensor",
+    "SparseMLP",
     "StateSpace",
     "Velocity",
     "by_columns",

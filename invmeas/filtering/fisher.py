@@ -11,6 +11,8 @@ from invmeas.filtering.windows import Windows
 from invmeas.linalg import gram
 
 BLOCK = 2**21  # entries of the Jacobian at a time, which stay in cache
+# The filter runs once for each parameter of the noises. In many coordinates a few windows must do.
+NOISE_WORK, FEWEST_WINDOWS = 10**7, 8
 
 
 def information(
@@ -22,21 +24,32 @@ def information(
     drift shapes the covariances is left out.
     """
     ends, blocks = flow.ends(sde), sde.blocks
-    models = sde.nudged(lambda: Linearised.of(sde, windows, flow, ends), sde.noise_blocks)
-    filtered, whiten, by_noise, by_spread = _differences(models, windows, tails)
-    matrix = blocks.embed(gram(by_spread) / 2, *sde.noise_blocks)
+    nudges, dimension = blocks.size(*sde.noise_blocks), flow.anchors.shape[2]
+    few = slice(
+        max(FEWEST_WINDOWS, NOISE_WORK // (nudges * flow.anchors[0].numel() * dimension**2))
+    )
+    some, their_flow = windows[few], flow[few]
+    models = sde.nudged(lambda: Linearised.of(sde, some, their_flow, ends[few]), sde.noise_blocks)
+    model = models[0]
+    filtered, whiten, by_noise, by_spread = _differences(models, some, tails)
+    matrix = gram(by_spread) / 2
+    if len(some) < len(windows):  # then how the noises trade off against the drift is left out
+        matrix = (matrix + gram(by_noise.flatten(0, 2))) * windows.counts.sum() / some.counts.sum()
+        filtered = kalman(model := Linearised.of(sde, windows, flow, ends))
+        whiten = _whitening(windows, filtered, tails)
+        by_noise = by_noise.new_zeros(*whiten.shape[:3], nudges)
+    matrix = blocks.embed(matrix, *sde.noise_blocks)
     by_noise = by_noise.transpose(0, 1).flatten(1, 2).float()
 
-    model = models[0]
     carried = (model.transitions[1:] @ filtered.remainders(model)[:-1]).float()
     identity = torch.eye(flow.anchors.shape[2]).to(whiten).expand_as(model.transitions)
     reading = (whiten @ model.read(identity)).float()
     length, kept = by_noise.shape[1], -(-rows // len(windows))
     count, jacobian = max(1, BLOCK // (flow.anchors[0].numel() * blocks.size(*DRIFT))), []
-    for some in (slice(first, first + count) for first in range(0, len(windows), count)):
-        by_drift = _prediction_slopes(flow[some].sensitivities(sde), carried[:, some])
-        by_drift = (reading[1:, some].transpose(0, 1) @ by_drift).flatten(1, 2)
-        part = sde.join(by_drift, by_noise[some, length - by_drift.shape[1] :])
+    for block in (slice(first, first + count) for first in range(0, len(windows), count)):
+        by_drift = _prediction_slopes(flow[block].sensitivities(sde), carried[:, block])
+        by_drift = (reading[1:, block].transpose(0, 1) @ by_drift).flatten(1, 2)
+        part = sde.join(by_drift, by_noise[block, length - by_drift.shape[1] :])
         if 1.2 * kept < part.shape[1]:
             shape = len(part), kept, part.shape[1]
             signs = torch.randn(shape, generator=generator, dtype=torch.float32).sign()
