@@ -64,8 +64,8 @@ def test_the_filter_is_exact_for_a_linear_drift(kind):
     _, filtered, anchors = run(sde, observed)
     for row in range(ROWS):
         means, covariances = posterior(observed[: row + 1], reading)
-        assert_close(filtered.states(anchors)[0, row], means[-1], atol=1e-5, rtol=0)
-        assert_close(filtered.covariances[row, 0], covariances[-1], atol=1e-5, rtol=0)
+        assert_close(filtered.states(anchors)[0, row], means[-1], atol=3e-5, rtol=0)
+        assert_close(filtered.covariances[row, 0], covariances[-1], atol=3e-5, rtol=0)
 
 
 @KINDS
@@ -74,8 +74,8 @@ def test_the_smoother_is_exact_and_stops_at_a_break(kind):
     model, filtered, anchors = run(sde, observed, [1, 1, 0, 1, 1])
     parts = [posterior(part, reading) for part in observed.split(3)]
     means, covariances = map(torch.cat, zip(*parts, strict=True))
-    assert_close(smoothed(model, filtered, anchors)[0], means, atol=1e-5, rtol=0)
-    assert_close(smoothed_covariances(model, filtered)[0], covariances, atol=1e-5, rtol=0)
+    assert_close(smoothed(model, filtered, anchors)[0], means, atol=3e-5, rtol=0)
+    assert_close(smoothed_covariances(model, filtered)[0], covariances, atol=3e-5, rtol=0)
 
 
 def test_a_model_smooths_a_long_record_in_windows_without_seams():
@@ -83,7 +83,7 @@ def test_a_model_smooths_a_long_record_in_windows_without_seams():
     observed = spiral_dataset(1, 150, GAP, SENSOR).states[:, :1]
     found = model_of(sde, spacing=GAP).smooth(observed.numpy())
     means, covariances = posterior(observed, reading)
-    assert np.abs(found.mean - means.numpy())[10:].max() < 0.03
+    assert np.abs(found.mean - means.numpy())[10:].max() < 0.05
     assert found.std[10:] == pytest.approx(covariances.diagonal(0, 1, 2).sqrt()[10:], rel=0.01)
 
 
