@@ -252,7 +252,8 @@ class SDE(nn.Module):
         radius = torch.linalg.matrix_power(slopes, 4).square().sum((1, 2)) ** (1 / 8) * self.rate
         spreading = 8 * self.diffusion_at(points).diagonal(dim1=-2, dim2=-1).amax(-1)
         speed = radius.maximum(self.drift(points).abs().amax(1)).maximum(spreading)
-        if self.velocity.affine and not (self.whole or self.varying or self.layout.bounds):
+        additive = self.diffusion.form != "state" and not self.velocity.diffusing
+        if self.velocity.affine and additive and not self.whole:
             speed = radius  # it has no features to step over, and its hidden part has no scale
         return 0.8 / max(float(speed.nan_to_num(0, 0, 0).quantile(0.995)), float(self.rate))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from invmeas.data.inputs import MAX_COORDINATES
+from invmeas.dynamics import Polynomial
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
 from invmeas.training.finishing import finish
@@ -18,6 +19,7 @@ from invmeas.training.selection import Selection
 LINEAR, LARGER_LINEAR = (1, 3), (5, 7)
 #: Those of the networks, each with the window of its first states, in the record's memories.
 NONLINEAR = ((3, 4.0), (4, 8.0))
+CUBIC_FEATURES = 5  # coordinates and inputs, in which a cubic has 56 terms
 MOST_LOST = 2  # finalists that may lose their paths before the first of them is kept all the same
 
 
@@ -39,6 +41,8 @@ class HiddenCourse:
         for hidden in ([asked] if asked else LINEAR) if linear else ():
             simpler += yield from self._linear(hidden)
         if velocity is None and selection.finalists and self._leads_unaided(simpler):
+            return (yield from self._concluded())
+        if velocity is None and (yield from self._add_cubic(asked or 1, simpler)):
             return (yield from self._concluded())
         if velocity is None or not linear:
             windows = dict.fromkeys(span for _, span in NONLINEAR)
@@ -70,6 +74,21 @@ class HiddenCourse:
         if (dimension := len(self.forms.problem.observations.names) + hidden) > MAX_COORDINATES:
             return []
         return [(yield from self._scouted(self.forms.linear(dimension)))]
+
+    def _add_cubic(self, hidden: int, linear: Sequence[Candidate]) -> Steps[bool]:
+        """Try a cubic law under changing inputs, and say whether it leads and holds.
+
+        Inputs take the state all over its space, as no attractor does, and so determine a law.
+        """
+        data, selection = self.forms.problem.observations, self.selection
+        dimension, drivers = len(data.names) + hidden, data.drivers
+        if not drivers.varying or drivers.season or dimension + len(drivers.names) > CUBIC_FEATURES:
+            return False
+        proposal = self.forms.nonlinear(Polynomial(3), dimension, NONLINEAR[0][1])
+        earlier = [*selection.finalists, *linear]
+        yield from self._add((yield from self._scouted(proposal)))
+        leader = selection.contenders([*earlier, *selection.finalists])[0]
+        return leader not in earlier and not selection.verdict(leader).failed
 
     def _add_nonlinear(
         self, sizes: Sequence[tuple[int, float]], linear: Sequence[Candidate]
