@@ -21,6 +21,7 @@ class SparseMLP(MLP):
     """
 
     groups: Tensor  # of each parameter, whose members share a precision
+    alone: Tensor  # whether each parameter has a group to itself
 
     def describe(self) -> str:
         return f"A quadratic plus a network with {self.depth} x {self.width} tanh units"
@@ -38,7 +39,7 @@ class SparseMLP(MLP):
         alone = [torch.full((p.numel(),), any(p is q for q in sparse)) for p in self.parameters()]
         opens = [own | (torch.arange(len(own)) == 0) for own in alone]
         self.register_buffer("groups", torch.cat(opens).cumsum(0) - 1, persistent=False)
-        self.origin = self.origin * ~torch.cat(alone)
+        self.register_buffer("alone", torch.cat(alone), persistent=False)
         self.strength = self.strength.repeat(len(self.origin))
 
     def bind(self, dtype: torch.dtype) -> Field:
@@ -60,7 +61,12 @@ class SparseMLP(MLP):
 
     @torch.no_grad()
     def adapt_prior(self, variances: Tensor) -> None:
-        """MacKay's rule, for each group."""
+        """MacKay's rule, for each group.
+
+        Until now the prior was about the first weights. A distribution alone says too little to
+        keep units alive against one about zero.
+        """
+        self.origin.masked_fill_(self.alone, 0)
         determined = self.groups.bincount((1 - self.strength * variances).clamp(0, 1))
         sizes = self.groups.bincount((flatten(self) - self.origin).square())
         best = (determined / sizes.clamp(min=1e-12))[self.groups]
