@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from invmeas.cli.parts import GROUPS, LISTS, built
 from invmeas.cli.sources import absolute_paths, example_keys, without_nulls
+from invmeas.data.drivers import column_names
 from invmeas.errors import InputError
 from invmeas.training import fit
 
@@ -36,6 +37,11 @@ class Options:
         values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         values["data"]["path"] = absolute_paths(values["data"]["path"])
         values |= {key: absolute_paths(values[key]) for key in ("init", "resume")}
+        if (columns := values["data"].get("columns")) is not None and values["inputs"]:
+            signals = columns if isinstance(columns, list) else [columns]
+            values["data"]["columns"] = [
+                *dict.fromkeys([*signals, *column_names(values["inputs"])])
+            ]
         for key in KEYWORDS.keys() & without_nulls(values):
             _check_kind(key, values[key])
         chosen = HydraConfig.get().runtime.choices

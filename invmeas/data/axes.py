@@ -14,6 +14,7 @@ from invmeas.errors import InputError
 Interval = tuple[float | None, float | None]
 
 NEAR_ZERO = 0.5  # standard deviations, within which a model's paths or its noise could cross zero
+AT_ZERO, LINGERING = 0.1, 0.05  # standard deviations, and a share of the rows that lie within them
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,17 @@ class Axes:
         )
 
     def with_positive(
-        self, series: Sequence[Series], channels: Sequence[str], notes: list[str]
+        self, series: Sequence[Series], channels: Sequence[str], recurrent: bool, notes: list[str]
     ) -> "Axes":
-        """With the columns that come close to zero and are never below it."""
+        """With the columns that come close to zero and are never below it.
+
+        Unless the motion is `recurrent`, that may be where it started or stopped. It must then have
+        spent some time there.
+        """
         values = join([record.values for record in series])
         lowest, spread = np.nanmin(values, axis=0), np.nanstd(values, axis=0)
-        near = np.flatnonzero((lowest >= 0) & (lowest < NEAR_ZERO * spread)).tolist()
+        lingers = recurrent | (np.mean(values < AT_ZERO * spread, axis=0) > LINGERING)
+        near = np.flatnonzero((lowest >= 0) & (lowest < NEAR_ZERO * spread) & lingers).tolist()
         if positive := tuple(column for column in near if column not in self.angles):
             names = ", ".join(channels[column] for column in positive)
             notes.append(

@@ -21,9 +21,9 @@ from invmeas.data.delays import check_request, choose_embedding
 from invmeas.data.drivers import Drivers
 from invmeas.data.embedding import Embedding
 from invmeas.data.inputs import as_records
-from invmeas.data.rhythm import correlation_time, dominant_period
+from invmeas.data.rhythm import correlation_time
 from invmeas.data.series import Array, Series, counted, filled, join, sampling
-from invmeas.data.settling import is_settled
+from invmeas.data.settling import is_long, is_settled
 from invmeas.data.stationarity import report_drift, settled_from
 from invmeas.data.weights import time_weights
 from invmeas.errors import InputError
@@ -177,8 +177,8 @@ def prepare(
     drivers = Drivers.of(axes.unrolled(series), given.inputs, season, given.dated, notes)
     cutting = "transient" in cleaning and given.skip is None
     series, settled = _settled(series, channels, axes, drivers, cutting, notes)
-    if bounds is None and (settled or dominant_period(series)):  # a decay says nothing of below
-        axes = axes.with_positive(series, channels, notes)
+    if bounds is None:
+        axes = axes.with_positive(series, channels, settled, notes)
     check_request(len(channels), dimension, lag)
     embedding = choose_embedding(series, dimension, lag, notes) if delays else None
     if embedding and axes.angles:
@@ -256,7 +256,7 @@ def _settled(
         starts = np.zeros(len(series), int) if is_settled(signals) else None
     if starts is None:
         notes.append(UNSETTLED)
-        if not axes.angles and is_settled(signals):  # it has changed far more slowly than it moves
+        if not axes.angles and is_long(signals):  # it has changed far more slowly than it moves
             report_drift(signals, channels, notes)
         return tuple(series), False
     kept = tuple(record[start:] for record, start in zip(series, starts, strict=True))

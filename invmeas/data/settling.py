@@ -24,12 +24,20 @@ def is_settled(series: Sequence[Series]) -> bool:
     longest = sorted(series, key=len, reverse=True)[:EXAMINED]
     for column in range(series[0].values.shape[1]):
         spans = [_spans([record], column)[0] for record in longest]
+        if np.mean([_rings(record.values[:, column]) for record in longest]) > 0.5:
+            return False
         if np.median(spans) >= ENOUGH or _hops(longest[0].values[:, column]):
             continue
         spans = _spans(series, column)
         if spans.sum() < ENOUGH or _contrasts(series, column, np.maximum(spans / 4, 1).sum()):
             return False
     return True
+
+
+def is_long(series: Sequence[Series]) -> bool:
+    """Whether the longest record spans so many correlation times that a slow change is a drift."""
+    longest = max(series, key=len)
+    return all(_spans([longest], k)[0] > 10 * ENOUGH for k in range(longest.values.shape[1]))
 
 
 def has_memory(series: Sequence[Series]) -> bool:
@@ -58,6 +66,15 @@ def _hops(values: Array) -> bool:
         return False
     short, long = (np.nanmedian(np.abs(values[k:] - values[:-k])) for k in (lag, 4 * lag))
     return bool(long < 1.4 * short)  # a random walk's doubles
+
+
+def _rings(values: Array) -> bool:
+    """Whether the swings shrink, or grow, from each quarter to the next, and to half or double."""
+    quarters = np.array_split(values[np.isfinite(values)], 4)
+    if len(quarters[-1]) < ENOUGH:
+        return False
+    changes = np.diff(np.log([quarter.std() + 1e-300 for quarter in quarters]))
+    return bool(abs(changes.sum()) > np.log(2) and (changes * np.sign(changes.sum()) > 0.1).all())
 
 
 def _contrasts(series: Sequence[Series], column: int, count: float) -> bool:

@@ -122,11 +122,7 @@ def _determined(
     for proposal in proposals:
         refusals.append(problem.shortfall(proposal.blank))
         if refusals[-1] is None:
-            yield (
-                proposal
-                if len(problem.dataset) >= FEWEST_STATES
-                else replace(proposal, on_trial=False)
-            )
+            yield proposal
     if all(refusals) and not optional:
         raise refusals[0]  # type: ignore[misc]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from invmeas.data import Observations
+from invmeas.data.observations import FEWEST_STATES
 from invmeas.dynamics import MLP, VELOCITIES, Polynomial
 from invmeas.dynamics.sparse_mlp import SparseMLP
 from invmeas.training import starts
@@ -62,6 +63,8 @@ def velocities(settings: Settings, observations: Observations) -> list[nn.Module
         if kind is None:
             return [copy.deepcopy(sde.velocity).requires_grad_(True)]
         return [VELOCITIES[kind](**options)]
+    if len(observations.states) < FEWEST_STATES:
+        return [Polynomial(1)]
     tested = any(stage.test_form for stage in settings.stages().finishing)
     if not tested or observations.embedding is not None:
         return [MLP()]
