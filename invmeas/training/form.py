@@ -13,7 +13,7 @@ from invmeas.dynamics import DRIFT, Field, Layout, Velocity
 from invmeas.objectives import Objective
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
-from invmeas.training.identifiability import field_error
+from invmeas.training.identifiability import LOOSE, field_error
 from invmeas.training.information import informative, score_terms, with_covariance, with_errors
 from invmeas.training.noise import DECISIVE, with_varying_noise
 from invmeas.training.pruning import pruned
@@ -33,20 +33,28 @@ class Residue(NamedTuple):
     share: float = 0.0  # of the field, by which they would move it; zero unless that is decisive
     dispersion: float = 1.0  # the variance of their scores by chance, over the curvature
 
+    @property
+    def misfit(self) -> float | None:
+        return self.share if self.share > NEGLIGIBLE else None
+
 
 def chosen_form(
     candidate: Candidate, stage: Stage, runner: Runner, on_trial: bool = False
 ) -> Steps[Candidate]:
     """What a stage with `test_form` or `prune` does. One `on_trial` stops if it is rejected."""
-    left = Residue()
+    left, appeal = Residue(), False
     if stage.prune:
         candidate = yield from with_varying_noise(with_errors(candidate), stage, runner)
     if stage.test_form and candidate.sde.velocity.has_terms and candidate.covariance is not None:
         left = residue(candidate, stage)
-        candidate = replace(candidate, misfit=left.share if left.share > NEGLIGIBLE else None)
-    if not stage.prune or (candidate.misfit and on_trial):
-        return candidate
+        # A loose fit of all the terms may sit in a false optimum, which a sparse one leaves.
+        error = field_error(candidate.sde, candidate.dataset, candidate.covariance)
+        appeal = stage.prune and left.misfit is not None and left.dispersion**0.5 * error > LOOSE
+    if not stage.prune or (left.misfit and on_trial and not appeal):
+        return replace(candidate, misfit=left.misfit or candidate.misfit)
     candidate = yield from pruned(candidate, stage, runner, left.dispersion)
+    left = residue(candidate, stage) if appeal else left
+    candidate = replace(candidate, misfit=left.misfit or candidate.misfit)
     if left.share and (covariance := candidate.covariance) is not None:
         # The errors of a form that is known to be wrong are at least as large as its misfit.
         error = field_error(candidate.sde, candidate.dataset, covariance)
@@ -62,7 +70,7 @@ def residue(candidate: Candidate, stage: Stage) -> Residue:
     """
     objectives = informative(usable(stage, candidate))
     found, debiased = _residue(candidate, objectives)
-    if found.share > NEGLIGIBLE and debiased:
+    if found.misfit and debiased:
         plain = [each if each.is_prior else each.plain() for each in objectives]
         if (share := _residue(candidate, plain)[0].share) <= NEGLIGIBLE:
             return found._replace(share=share)
