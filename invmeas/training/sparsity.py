@@ -120,20 +120,25 @@ class Pruning:
         """What the choice adds to the parameters' covariance.
 
         Other choices are credible too. And the dropped terms may together stand further from zero
-        than chance allows, because many are small or because the errors were understated. That
-        share of the whole model's covariance comes back. A shifted origin is an estimate too.
+        than chance allows, because many are small or because the errors were understated. Both
+        are allowed for: each dropped term gets the variance that would explain the excess, and the
+        kept terms' errors grow in proportion to it. A shifted origin is an estimate too.
         """
-        about, widening = self._about(self.origin), torch.zeros_like(self.covariance[0])
-        terms = self.posterior.mapped(about)
+        posterior, size = self.choice.posterior, len(self.sums)
+        terms, total = self.posterior.mapped(self._about(self.origin)), self.choice.scatter()
+        widening = torch.zeros_like(total[0])
         sizes = [part.places.numel() for part in self.parts]
-        for part, places in zip(self.parts, torch.arange(len(about)).split(sizes), strict=True):
-            zeros = terms[places[~self.choice.kept[places]]]
-            distance = zeros.mean @ torch.linalg.solve_ex(zeros.matrix, zeros.mean).result
-            count = len(zeros.mean)
-            excess = (distance - count - (2 * count) ** 0.5) / max(count, 1)
-            widening[part.places] = excess.nan_to_num(0).clamp(min=0).sqrt()
-        shifts = sum(self._origin_doubt(axis) for axis, at in enumerate(self.origin) if at)
-        return self.choice.scatter() + widening.outer(widening) * self.covariance + shifts
+        for part, places in zip(self.parts, torch.arange(size).split(sizes), strict=True):
+            dropped = places[~self.choice.kept[places]]
+            zeros, count = terms[dropped], len(dropped)
+            precision = torch.linalg.inv_ex(zeros.matrix).inverse
+            excess = zeros.mean @ precision @ zeros.mean - count - (2 * count) ** 0.5
+            if excess > 0:
+                following = posterior.matrix[dropped, size:]
+                total += excess / precision.trace() * following.T @ following
+                widening[part.places] = (excess / count).sqrt()
+        total += widening.outer(widening) * posterior.matrix[size:, size:]
+        return total + sum(self._origin_doubt(axis) for axis, at in enumerate(self.origin) if at)
 
     def _origin_doubt(self, axis: int) -> Tensor:
         """As the origin moves, dropped terms grow by the slopes g, against their precision K."""
