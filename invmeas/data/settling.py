@@ -10,6 +10,7 @@ from invmeas.data.series import Array, Series, join
 #: Correlation times that a settled record spans. A random walk spans fewer, 99 times in 100: this
 #: is the critical value of Dickey and Fuller's test.
 ENOUGH = 20
+BRIEF, LONG = 3 * ENOUGH, 10 * ENOUGH  # about 10 periods of an oscillation, and about 40
 EXAMINED = 8  # records, the longest, whose own correlation time is measured
 SURE, LARGE = 4.0, 0.3  # a contrast of starts and ends: in standard errors, and in size
 
@@ -34,10 +35,17 @@ def is_settled(series: Sequence[Series]) -> bool:
     return True
 
 
+def is_brief(series: Sequence[Series]) -> bool:
+    """Whether timed records are at best barely settled, so that their motion is worth more."""
+    timed = all(record.times is not None for record in series)
+    columns = range(series[0].values.shape[1])
+    return timed and min(_spans(series, column).sum() for column in columns) < BRIEF
+
+
 def is_long(series: Sequence[Series]) -> bool:
     """Whether the longest record spans so many correlation times that a slow change is a drift."""
     longest = max(series, key=len)
-    return all(_spans([longest], k)[0] > 10 * ENOUGH for k in range(longest.values.shape[1]))
+    return all(_spans([longest], k)[0] > LONG for k in range(longest.values.shape[1]))
 
 
 def has_memory(series: Sequence[Series]) -> bool:

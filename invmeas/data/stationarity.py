@@ -8,7 +8,7 @@ from numpy.linalg import norm
 from invmeas.data.cleaning import override
 from invmeas.data.rhythm import dominant_period
 from invmeas.data.series import Array, Series, counted, join, sampling, thin
-from invmeas.data.settling import has_memory, is_settled
+from invmeas.data.settling import has_memory, is_brief, is_settled
 
 _SHORTEST = 60  # samples; a shorter record cannot show that it has settled
 _LONGEST = 0.4  # of a record; a longer transient cannot be told from a drift
@@ -20,7 +20,7 @@ _OUTSIDE, _FAR = 1.25, 2  # distances from the middle of the settled range, whos
 def settled_from(series: Sequence[Series], notes: list[str]) -> Array | None:
     """The row of each record at which to start a stationary fit, or None if there can be none.
 
-    A transient is cut only if what is left has settled, and has dynamics of its own to show.
+    A transient is cut only if what is left has settled, is not brief, and has dynamics of its own.
     """
     starts = _transients(series)
     unsettled = starts > _LONGEST * np.array([len(record) for record in series])
@@ -31,7 +31,9 @@ def settled_from(series: Sequence[Series], notes: list[str]) -> Array | None:
         starts[unsettled] = 0
     rest = [record[start:] for record, start in zip(series, starts, strict=True)]
     draws = any(record.times is None for record in series)
-    if not is_settled(rest) or (starts.any() and not (draws or has_memory(rest))):
+    if not is_settled(rest) or (
+        starts.any() and (is_brief(rest) or not (draws or has_memory(rest)))
+    ):
         return None
     if starts.any():
         cut = counted(starts.sum(), "sample")

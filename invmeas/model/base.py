@@ -133,13 +133,14 @@ class Process(ABC):
         require(each, len(points), f"paths at {len(moments):,} times", points.device)
         if not len(points) or not points.isfinite().all():
             raise InputError("start must hold at least one state, and only finite values")
+        members = self.members
         if (outside := (points != points.clamp(*first.sde.space.bounds())).any(1)).any():
-            raise InputError(
-                f"the start {points[outside][0].tolist()} lies outside the model's bounds: fit "
-                "with other bounds=, or with bounds={} for none"
-            )
+            if not first.provenance.guessed_bounds:
+                state = points[outside][0].tolist()
+                raise InputError(f"the start {state} lies outside the model's bounds")
+            members = [member.unbounded() for member in members]  # the start refutes the guess
         generator = _generator(seed) if noise else None
-        shares = zip(self.members, points.tensor_split(len(self.members)), strict=True)
+        shares = zip(members, points.tensor_split(len(members)), strict=True)
         paths = [
             m.own_paths(share, moments, generator, driving) for m, share in shares if len(share)
         ]

@@ -1,6 +1,8 @@
 """One fitted equation, as a model and an ensemble are both made of."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -57,6 +59,12 @@ class Member:
         corners = sde.space.restore(as_tensor(sde.layout.box, self.pool.device).T).T.tolist()
         seen = () if sde.velocity.observing else sde.layout.angles
         return {axis: (*corners[axis],) for axis in seen if axis < sde.sensor.channels}
+
+    def unbounded(self) -> "Member":
+        """The same law without its walls."""
+        sde = copy.deepcopy(self.sde)
+        sde.space.layout = replace(sde.layout, bounds={})
+        return Member(sde, self.pool, self.provenance, self.covariance)
 
     def move_to(self, device: torch.device) -> None:
         self.sde, self.pool = self.sde.to(device), self.pool.to(device)

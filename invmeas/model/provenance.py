@@ -23,6 +23,7 @@ class Provenance:
     stages: tuple[tuple[str, str], ...] = ()  # the name of each that made it, and how it ended
     stationary: bool = True  # the records had settled into their long-run distribution
     ranges: tuple[tuple[float, float], ...] = ()  # of each input in the fitted data
+    guessed_bounds: bool = False  # the walls were read from the data, and not given
     stamped: bool = True  # the data came with times, and were not just counted from zero
 
     def state(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Assembly:
             stages=tuple((entry["stage"], entry["ending"]) for entry in candidate.entries),
             stationary=data.settled,
             ranges=data.drivers.ranges,
+            guessed_bounds=bool(data.axes.positive),
             stamped=data.stamped,
         )
         sde, pool = copy.deepcopy(candidate.sde), candidate.dataset.draw(POOL)

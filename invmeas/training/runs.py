@@ -1,7 +1,7 @@
 """Records that never settle, taken for whole paths of a law without process noise.
 
 A relaxation or a growth curve visits each state once, so single transitions say little. The whole
-path says far more, if one path can explain it.
+path says far more, if one path can explain it. The same holds for a few turns of an oscillation.
 """
 
 import math
@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
+from invmeas.data.settling import is_brief
 from invmeas.dynamics import SDE, Polynomial, flatten
 from invmeas.model.terms import Features, sparsest_origin
 from invmeas.objectives import Paths
+from invmeas.objectives.paths import MOST_ROWS
 from invmeas.training import starts
 from invmeas.training.candidate import Candidate
 from invmeas.training.descent import Steps
@@ -42,7 +44,12 @@ class _Score:
 
 def whole_paths(problem: Problem, runner: Runner) -> Steps[Candidate | None]:
     """The law with the largest evidence. It has a `misfit` if the records stray from its paths."""
-    if problem.dataset.settled or problem.settings.init or not problem.recipe.paths:
+    data = problem.observations
+    if problem.settings.init or not problem.recipe.paths or len(data.states) > MOST_ROWS:
+        return None
+    if data.settled and not (
+        problem.dataset.resolved and problem.dataset.sampling.memory > 1 and is_brief(data.series)
+    ):
         return None
     *stages, choosing, noises = problem.recipe.paths
     best = None
@@ -63,6 +70,8 @@ def whole_paths(problem: Problem, runner: Runner) -> Steps[Candidate | None]:
         return None
     if best.dispersion < WHITE:
         return best.candidate
+    if data.settled:
+        return None
     # What the paths leave over is process noise to a forecast.
     law = best.candidate
     law.sde.diffusion.set_level(FIRST)
