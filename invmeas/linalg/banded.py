@@ -33,6 +33,24 @@ class Banded:
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.factor[0]).sum())
 
+    def inverse_blocks(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the inverse on the diagonal and below it, by Takahashi's recurrence.
+
+        It is S_k = A_k + G_k S_(k+1) G_k^T, whose steps are joined in pairs until one spans all.
+        """
+        size = len(self.factor) // 2
+        bands = self.factor.T.reshape(-1, size, 2 * size)
+        columns = np.zeros((len(bands), 3 * size, size))
+        for k in range(size):
+            columns[:, k : k + 2 * size, k] = bands[:, k]
+        inverses = np.linalg.inv(columns[:, :size])
+        gains = -(columns[:, size : 2 * size] @ inverses).swapaxes(1, 2)
+        blocks, carried, span = inverses.swapaxes(1, 2) @ inverses, gains.copy(), 1
+        while span < len(blocks):
+            blocks[:-span] += carried[:-span] @ blocks[span:] @ carried[:-span].swapaxes(1, 2)
+            carried[:-span], span = carried[:-span] @ carried[span:], 2 * span
+        return blocks, blocks[1:] @ gains[:-1].swapaxes(1, 2)
+
     def solve(self, right: Tensor) -> Tensor:
         """For right-hand sides (n, d, any)."""
         from scipy.linalg import cho_solve_banded

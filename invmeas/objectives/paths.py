@@ -38,8 +38,9 @@ class Paths(Objective):
 
         sum_k |y_k - x_k|^2 / R_k + |x_(k+1) - flow(x_k)|^2 / (slack R_k),
 
-    halved. This is multiple shooting. A large `slack` lets a poor law follow the data, and one near
-    zero joins the pieces into one path. The sensor's variance R may grow with the signal.
+    halved, plus `fine_tuning`. This is multiple shooting, with the states integrated out by
+    Laplace's method. A large `slack` lets a poor law follow the data, and one near zero
+    joins the pieces into one path. The sensor's variance R may grow with the signal.
     """
 
     slack: float
@@ -84,7 +85,7 @@ class Paths(Objective):
         fit = self._fit()
         ends = fit.flow.ends(self.sde)[:, 0]
         tilt = (self.stiffness * fit.defects * (ends.detach() - ends)).sum()
-        return self.weight * (fit.loss + tilt)
+        return self.weight * (fit.loss + tilt) + self.fine_tuning()
 
     def curvature(self) -> Tensor:
         """With the states following the parameters: the Schur complement of their block."""
@@ -120,12 +121,25 @@ class Paths(Objective):
         squares = sums.index_add(0, blocks, whitened).square().mean(1).sum() / len(record)
         return max(float(squares), self.mean_square())
 
-    def fine_tuning(self) -> float:
-        """The logarithm of how exactly the states must be chosen, up to a constant.
+    def fine_tuning(self) -> Tensor:
+        """Half the logarithm of the determinant of the loss's curvature in the states.
 
         An unstable path fits only from one precise start, which the evidence counts against it.
+        The gradient is through the field's slopes along the paths.
         """
-        return self._system(self._fit()).log_determinant / 2
+        fit = self._fit()
+        system, carried = self._system(fit), fit.flow.transitions[:, 0]
+        value = carried.new_tensor(system.log_determinant / 2)
+        if not torch.is_grad_enabled():
+            return value
+        own, below = (torch.from_numpy(part).to(carried) for part in system.inverse_blocks())
+        pulls = self.stiffness[..., None] * (carried @ own[:-1] - below)
+        # A transition matrix F changes by about (F dJ_0 + dJ_1 F) gap / 2, for slopes J.
+        first, last = (self.sde.jacobian(fit.flow.nodes[:, 0, end].double()) for end in (0, -1))
+        change = (
+            pulls * self.windows.gaps[..., None] * (carried @ first + last @ carried)
+        ).sum() / 2
+        return value + change - change.detach()
 
     def misfit(self) -> float:
         """The size of that part of the residuals which lasts from one row to the next."""

@@ -104,7 +104,7 @@ def _scored(candidate: Candidate) -> _Score:
     sde.sensor.set_variance(paths.residuals().square().mean(0))
     kept, choices = _size(sde)
     cost = count * math.log(paths.mean_square()) / 2 + kept * math.log(count**0.5 * choices)
-    cost += paths.fine_tuning()
+    cost += float(paths.fine_tuning())
     if candidate.covariance is not None:  # residuals that last are worth fewer samples
         inflation = paths.dispersion() / paths.mean_square()
         candidate = with_covariance(candidate, inflation * candidate.covariance)

@@ -188,3 +188,7 @@ def test_a_banded_solve_is_the_dense_one():
     dense, banded = torch.block_diag(*diagonal) + lower + lower.T, Banded.of(diagonal, below[:-1])
     assert torch.allclose(dense @ banded.solve(right).flatten(0, 1), right.flatten(0, 1))
     assert banded.log_determinant == pytest.approx(float(dense.logdet()))
+    inverse, rows = dense.inverse().view(5, 3, 5, 3).numpy(), np.arange(5)
+    own, under = banded.inverse_blocks()
+    assert own == pytest.approx(inverse[rows, :, rows])
+    assert under == pytest.approx(inverse[rows[1:], :, rows[:-1]])
