@@ -71,6 +71,9 @@ class SDEDataModule(LightningDataModule):
             "lag": lag,
             "delays": delays,
         }
+        if options.get("season") is None:
+            earlier = settings.init and (settings.init.members[0].sde.layout.season or False)
+            options["season"] = earlier if settings.uses_times else False
         self.whole = prepare(self.samples, self.times, **options)
         self.fitted = self.whole.split(self.holdout)[0] if self.holdout else self.whole
         self._settings = settings

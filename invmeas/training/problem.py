@@ -70,7 +70,7 @@ class Problem:
             partial=gaps is not None,
             lag=data.embedding.lag if data.embedding else None,
             angles=tuple(data.axes.angles),
-            settled=data.settled,
+            settled=data.settled or not self.settings.uses_times,
             varying=data.drivers.varying,
         )
 
@@ -103,6 +103,11 @@ class Problem:
             Candidate(blank.sde, self.dataset, clocked) for clocked in (False, self.dataset.timed)
         }
         if not any(can_run(stage, candidate) for stage in stages for candidate in clocks):
+            if self.dataset.varying:
+                raise InputError(
+                    "this recipe fits a steady state, and there is none under a season or inputs "
+                    "that change: use the default recipe"
+                )
             raise InputError(
                 f"no stage of this recipe can run on {self.dataset.dimension} coordinates, as a "
                 "mesh ends at 3: use the default recipe, or set dimension=3 or less"

@@ -76,8 +76,8 @@ class Recipe:
 
     `reversible` fits the flow without a current. The `hidden` lists fit free hidden coordinates:
     each form, the promising ones, and the kept one on all the rows. `mending` runs if that one
-    loses its paths. Without them, one signal gets delay coordinates. `paths` fits records that never
-    settle as whole paths, and its last two stages choose the terms and fit the noises.
+    loses its paths. Without them, one signal gets delay coordinates. `paths` fits records that
+    never settle as whole paths, and its last two stages choose the terms and fit the noises.
     """
 
     scouting: tuple[Stage, ...]

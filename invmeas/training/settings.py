@@ -61,6 +61,11 @@ class Settings:
         rigid = velocity is not None and not (isinstance(velocity, Velocity) and velocity.dense)
         return self.order == 1 and (rigid or not Recipe.of(self.recipe).hidden_scouting)
 
+    @property
+    def uses_times(self) -> bool:
+        """Whether the recipe fits any motion, and not only the long-run distribution."""
+        return any(each.uses_times for stage in self.stages().stages for each in stage.objectives)
+
     def stages(self) -> Recipe:
         """The recipe, with the loss, the mesh and the objectives that were asked for."""
         asked = {"distance": self.loss, "mesh": self.mesh}

@@ -125,7 +125,17 @@ NOISE = 0.02 * wandering(300, keep=0)
         (wandering(200, 12, keep=0.9)[..., None], True),
         (np.sin(6 * TIMES) + NOISE, True),
     ],
-    ids="growth relaxation ring-down walk runs transient hops snippets cycle".split(),
+    ids=[
+        "growth",
+        "relaxation",
+        "ring-down",
+        "walk",
+        "runs",
+        "transient",
+        "hops",
+        "snippets",
+        "cycle",
+    ],
 )
 def test_records_that_never_settle_are_told_from_those_that_do(samples, settled):
     data = prepared(samples)
