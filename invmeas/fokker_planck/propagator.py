@@ -67,11 +67,11 @@ class Propagator:
         """
         masses = _along(starts, self.changes)
         values = _along(ends, [change.T for change in self.changes])[::-1]
-        durations, total = self.tick * starts.ticks[:, None].to(starts.values), None
+        durations, total = self.tick * starts.ticks[:, None].to(starts.values), torch.empty(0)
         for (_, weight), mass, value in zip(QUADRATURE, masses, values, strict=True):
             slopes = torch.stack([each.T for each in lattice.derivatives(value.T.contiguous())], 1)
             slopes, mass = ends.paired(slopes), starts.paired(weight * durations * mass)[:, None]
-            total = slopes.mul_(mass) if total is None else total.addcmul_(slopes, mass)
+            total = total.addcmul_(slopes, mass) if len(total) else slopes.mul_(mass)
         return total
 
 

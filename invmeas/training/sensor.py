@@ -6,7 +6,7 @@ from invmeas.dynamics import by_columns, normal_like
 from invmeas.dynamics.sensor import FIRST_SENSOR_NOISE
 from invmeas.filtering.windows import Windows
 from invmeas.linalg import gram
-from invmeas.objectives import Prior
+from invmeas.objectives import Prior, Propagation
 from invmeas.objectives.innovations import MOST_STEPS
 from invmeas.training.candidate import Candidate
 from invmeas.training.information import score_terms
@@ -59,7 +59,7 @@ def revived(candidate: Candidate) -> Candidate:
     The filter's bias does that to a faint one. In delay coordinates the noise also holds the
     model's error, which a longer lead brings back.
     """
-    if candidate.dataset.partial or not candidate.sde.sensor().any():
+    if candidate.dataset.partial or _testable(candidate):
         return candidate
     candidate = candidate.copy()
     floor = DELAY_FLOOR if candidate.dataset.delayed else _spreading(candidate) / 16
@@ -79,12 +79,17 @@ def by_memory(candidate: Candidate) -> Candidate:
 
 
 def _testable(candidate: Candidate) -> bool:
-    """Beyond two coordinates the waves are too few."""
-    sde, dataset = candidate.sde, candidate.dataset
-    whole = sde.whole and not (dataset.delayed or dataset.partial or sde.layout.angles)
-    if sde.sensor.given or not (whole and candidate.clocked and dataset.points.shape[1] <= 2):
+    """Where the process noise is strong enough for a lattice, on which a score test is costly.
+
+    Under a weak one, a sensor's noise matters even if the gaps are too long for a memory of it.
+    """
+    dataset = candidate.dataset
+    if candidate.sde.sensor.given or not candidate.clocked or dataset.dimension > 2:
         return False
-    return len(dataset.sampling.pairs(2, 10 * WAVES)[0]) == 10 * WAVES
+    silent = candidate.copy().sde
+    silent.sensor.silence()
+    enough = len(dataset.sampling.pairs(2, 10 * WAVES)[0]) == 10 * WAVES
+    return enough and Propagation(lead=1.0, budget=0).suits(silent, dataset)
 
 
 @torch.no_grad()
@@ -100,11 +105,10 @@ def _remembers(candidate: Candidate) -> bool:
     windows = windows[(windows.gaps > 0).all(1)]
     integrator, step = sde.integrator(dtype=torch.float32), sde.time_step(dataset.draw(1000))
     states, gaps = windows.observed, windows.gaps.reshape(-1, 1)
-    drive = windows.drive and windows.drive.after(windows.rows[:, :2].flatten())
     step = max(step, float(gaps.max()) / MOST_STEPS)
-    ends = integrator.advance(by_columns(states[:, :2].flatten(0, 1).float()), gaps, step, drive)
+    ends = integrator.advance(by_columns(states[:, :2].flatten(0, 1).float()), gaps, step)
     errors = (states[:, 1:] - ends.reshape(len(states), 2, -1)).flatten(1).nan_to_num(0, 0, 0)
-    between = windows.points(states)[:, 1]
+    between = states[:, 1]
     frequencies = 2 * normal_like(between.new_empty(between.shape[1], WAVES), dataset.generator())
     waves = (between @ frequencies + torch.arange(WAVES).to(between)).sin()
     matrix = gram(waves)

@@ -67,7 +67,8 @@ def test_two_wells_are_found_from_slow_uneven_samples(noise):
     starts = systems.scattered(40, 1)
     record = systems.record(systems.double_well, starts, 0.2, step=0.05, spacing=0.3, count=1000)
     record = record.thinned(0.5)
-    model = invmeas.fit(record.seen(noise), record.times)
+    model = invmeas.fit(record.seen(noise), record.times, dimension=1)
     assert record.error(model.velocity) < 0.07
     assert np.ravel(model.diffusion)[0] == pytest.approx(0.2, rel=0.07)
     assert "Fokker-Planck equation" in model.summary()
+    assert model.sensor_noise[0] == pytest.approx(noise, abs=0.02)
