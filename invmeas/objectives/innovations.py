@@ -58,7 +58,8 @@ class Innovations:
         self.steps = steps_across(sde, self.dataset, windows)
         spreading = sde.variance_within(self.probes, windows.gaps.amax(1).median())
         calm = bool(spreading.mean() < sde.sensor().mean() / 4)
-        debiasing = self.debias and not calm
+        exact = sde.velocity.affine and not (sde.known or sde.varying or sde.layout.bounds)
+        debiasing = self.debias and not (calm or exact)
         if first or debiasing:
             self.flow = self._linearise(windows, self.dataset.states[windows.rows])
         else:
