@@ -38,6 +38,16 @@ def course(
     """The whole fit. A `journal` with entries resumes one."""
     if settings.period and observations.spacing is None:
         raise InputError("period picks among aliases, which samples without times lack")
+    if settings.init and (earlier := settings.init.members[0].sde.layout):
+        drivers = observations.drivers
+        if (earlier.inputs, earlier.season) != (
+            drivers.names,
+            drivers.season and drivers.season.period,
+        ):
+            raise InputError(
+                f"init has the inputs {[*earlier.inputs]} and the season {earlier.season}, and a "
+                "fit that starts from it needs the same"
+            )
     _keep_freed_memory()
     count, runner = int(settings.members or 1), Runner(journal, settings.optimizer)
     members = []

@@ -6,8 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from invmeas.arrays import as_tensor
 from invmeas.data.dataset import Dataset
 from invmeas.data.inputs import default_names
+from invmeas.dynamics import Drive
 from invmeas.dynamics.integrate import held
 from invmeas.errors import InputError
 from invmeas.filtering.follower import Follower
@@ -83,6 +85,8 @@ def from_earlier(problem: Problem) -> Iterator[Proposal]:
     init, data = problem.settings.init.members[0], problem.observations
     layout, space = init.sde.layout, init.sde.space
     track = replace(_timed(problem), observed=init.sde.sensor.standardise(_restored(problem)))
+    inputs = as_tensor(problem.inputs, track.times.device)
+    track = replace(track, drive=Drive.of(space, inputs, track.times, track.record))
     states = space.restore(init.follower.smooth(track)[0])
     velocity, *_ = velocities(problem.settings, data)
     options = {

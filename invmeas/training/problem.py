@@ -63,7 +63,7 @@ class Problem:
             states if gaps is None else states.masked_fill(gaps, torch.nan),
             times,
             record,
-            Drive.of(space, as_tensor(self._inputs, device), times, record),
+            Drive.of(space, as_tensor(self.inputs, device), times, record),
             states=states,
             weights=as_tensor(data.weights, device),
             seed=self.seed,
@@ -171,7 +171,8 @@ class Problem:
         return Candidate(sde.to(settings.device), dataset)
 
     @property
-    def _inputs(self) -> np.ndarray:
+    def inputs(self) -> np.ndarray:
+        """At each row, in the user's units: (n, k)."""
         data = self.observations
         return data.states[:, :0] if data.inputs is None else data.inputs
 
@@ -202,7 +203,7 @@ class Problem:
 
     def _space(self, layout: Layout, units: tuple[Tensor, Tensor], limits: Tensor) -> StateSpace:
         """For a state in these `units`, with the drivers in their own."""
-        centre, scale = self._moments(self._inputs)
+        centre, scale = self._moments(self.inputs)
         scale = scale.where(scale > 1e-9 * centre.abs(), 1.0)  # a resampling may miss all change
         waves = (0, 2 * layout.harmonics)
         centres = nn.functional.pad(torch.cat([units[0], centre]), waves)

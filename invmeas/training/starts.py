@@ -11,7 +11,6 @@ from invmeas.arrays import as_tensor
 from invmeas.data.dataset import Dataset
 from invmeas.dynamics import SDE, normal_like
 from invmeas.dynamics.diffusion import FIRST_DIFFUSION
-from invmeas.errors import InputError
 from invmeas.fitted import Fitted
 
 
@@ -98,9 +97,9 @@ def earlier_fit(model: Fitted, blank: SDE, dataset: Dataset) -> Start:
     points = dataset.draw(2000)
     states = points[::2, : dataset.dimension]
     states += 0.2 * normal_like(states, dataset.generator())
-    if model.members[0].sde.layout.drivers != blank.layout.drivers:
-        raise InputError("init was fitted with other inputs or another season than these data")
-    fields = [member.own_velocity(blank.space.restore(points)) for member in model.members]
+    more = len(model.members[0].sde.layout.drivers) - len(blank.layout.drivers)  # harmonics
+    own = torch.nn.functional.pad(blank.space.restore(points), (0, more))
+    fields = [member.own_velocity(own) for member in model.members]
     target = torch.stack(fields).mean(0) / blank.space.scale
     rate = float(model.members[0].sde.rate)
     diffusion = (
