@@ -22,7 +22,7 @@ lag: null # of the delay embedding, in the data's time
 period: null # a rough period, which picks among aliases
 inputs: null # the columns that drive the system: [voltage]
 season: null # the period of a cycle that drives it; false stops the search in dated records
-angles: null # the periods of periodic columns: {theta: 6.283185307}
+angles: null # the periods of periodic columns: {theta: 6.2832}
 bounds: null # limits that nothing crosses: {x: [0, null]}; {} lets a positive column go negative
 mesh: null # box or voronoi
 members: null # the size of an ensemble

@@ -31,7 +31,7 @@ class Axes:
         periods = _by_column("angles", angles, channels, '{"theta": 6.2832}')
         limits = _by_column("bounds", bounds, channels, '{"x": (0, None)}')
         for column, period in periods.items():
-            if not (isinstance(period, Real) and 0 < period < math.inf) or column in limits:
+            if not (isinstance(period, Real) and 0 < float(period) < math.inf) or column in limits:
                 raise InputError(
                     f"The angle {channels[column]} needs a positive period and no bounds; its "
                     f"period is {period!r}."
@@ -40,7 +40,7 @@ class Axes:
         for column, interval in intervals.items():
             _refuse_outside(series, column, channels[column], interval)
         return Axes(
-            {column: float(period) for column, period in periods.items()},
+            {column: _period(period) for column, period in periods.items()},
             {column: pair for column, pair in intervals.items() if pair != (None, None)},
         )
 
@@ -108,6 +108,11 @@ def _by_column(option: str, given: Any, channels: Sequence[str], example: str) -
     if unknown := [name for name in given or () if str(name) not in places]:
         raise InputError(f"{option} names {unknown[0]!r}; the columns are {', '.join(channels)}.")
     return {places[str(name)]: value for name, value in (given or {}).items()}
+
+
+def _period(given: float) -> float:
+    """A command line can only spell 2 pi in digits."""
+    return math.tau if math.isclose(given, math.tau, rel_tol=1e-3) else float(given)
 
 
 def _interval(name: str, pair: Any) -> Interval:

@@ -108,7 +108,7 @@ class Observations:
     def by_axis(self, by_channel: Mapping[int, Any], names: Sequence[str]) -> dict[int, Any]:
         """For each of the coordinates `names` that is a channel or a delay of one, its entry."""
         channels = {name: k % len(self.channels) for k, name in enumerate(self.names)}
-        found = ((axis, channels.get(name)) for axis, name in enumerate(names))
+        found = ((axis, channels.get(name, -1)) for axis, name in enumerate(names))
         return {axis: by_channel[channel] for axis, channel in found if channel in by_channel}
 
     def _rows(self, rows: Array) -> "Observations":

@@ -61,7 +61,7 @@ def find_season(
     timed = all(record.times is not None for record in series)
     if asked is None:
         return _from_calendar(series, notes) if timed else None
-    if asked is True or not (isinstance(asked, Real) and 0 < asked < math.inf):
+    if asked is True or not (isinstance(asked, Real) and 0 < float(asked) < math.inf):
         raise InputError(f"season is a period in the data's time, or false, not {asked!r}.")
     if not timed:
         raise InputError("season is a cycle in time, so every record needs its times.")

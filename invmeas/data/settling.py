@@ -24,10 +24,10 @@ def is_settled(series: Sequence[Series]) -> bool:
         return True
     longest = sorted(series, key=len, reverse=True)[:EXAMINED]
     for column in range(series[0].values.shape[1]):
-        spans = [_spans([record], column)[0] for record in longest]
+        own = [_spans([record], column)[0] for record in longest]
         if np.mean([_rings(record.values[:, column]) for record in longest]) > 0.5:
             return False
-        if np.median(spans) >= ENOUGH or _hops(longest[0].values[:, column]):
+        if np.median(own) >= ENOUGH or _hops(longest[0].values[:, column]):
             continue
         spans = _spans(series, column)
         if spans.sum() < ENOUGH or _contrasts(series, column, np.maximum(spans / 4, 1).sum()):

@@ -197,7 +197,7 @@ class Problem:
             bounds=data.by_axis(data.axes.bounds, names),
             inputs=data.drivers.names,
             held=data.drivers.held,
-            season=season and season.period,
+            season=season.period if season else None,
             harmonics=season.harmonics if season else 0,
         )
 
