@@ -99,13 +99,14 @@ hidden_scouting:
       transitions: {lead: 0.3, budget: 20000}
 hidden_finishing:
   - {<<: *hidden, name: hidden_law, rounds: 20}
-  - <<: *hidden
-    name: long_leads
-    rounds: 15
-    objectives:
-      prior: {}
-      transitions: {lead: 0.3, budget: 20000, open_loop: 8}
-hidden_final:
+  - &longer
+    <<: *hidden
+    name: longer_leads
+    rounds: 8
+    objectives: {prior: {}, transitions: {lead: 1.5, budget: 8000, if_clean: true}}
+  - {<<: *longer, objectives: {prior: {}, transitions: {lead: 3, budget: 8000, if_clean: true}}}
+  - {<<: *longer, objectives: {prior: {}, transitions: {lead: 6, budget: 8000, if_clean: true}}}
+hidden_final: # on the objectives of the kept model's last stage
   - {<<: *hidden, name: all_rows, rounds: 4}
 mending:
   - <<: *hidden
@@ -113,7 +114,7 @@ mending:
     objectives:
       <<: *filtered
       density: {<<: *fine, trust: 1000}
-      attraction: {trust: 6000, pull: 0.1}
+      attraction: {trust: 6000, pull: 0.1, strays: true}
 reversible:
   - &gradient
     name: gradient_flow

@@ -250,11 +250,15 @@ class SDE(nn.Module):
         slopes = self.jacobian(points) / self.rate
         # The fourth root of |A^4| is close to the spectral radius, and unlike |A| ignores shear.
         radius = torch.linalg.matrix_power(slopes, 4).square().sum((1, 2)) ** (1 / 8) * self.rate
-        spreading = 8 * self.diffusion_at(points).diagonal(dim1=-2, dim2=-1).amax(-1)
-        speed = radius.maximum(self.drift(points).abs().amax(1)).maximum(spreading)
+        # A hidden coordinate's unit is arbitrary, so it counts in its own spread if wider.
+        spread = points[:, : self.layout.dimension].std(0, correction=0).nan_to_num(1).clamp(min=1)
+        spread[: len(self.layout.columns)] = 1
+        levels = self.diffusion_at(points).diagonal(dim1=-2, dim2=-1) / spread.square()
+        speed = radius.maximum((self.drift(points) / spread).abs().amax(1))
+        speed = speed.maximum(8 * levels.amax(-1))
         additive = self.diffusion.form != "state" and not self.velocity.diffusing
         if self.velocity.affine and additive and not self.whole:
-            speed = radius  # it has no features to step over, and its hidden part has no scale
+            speed = radius  # it has no features to step over
         return 0.8 / max(float(speed.nan_to_num(0, 0, 0).quantile(0.995)), float(self.rate))
 
     # The parameters

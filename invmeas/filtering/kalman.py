@@ -39,7 +39,6 @@ class Linearised:
     residuals: Tensor  # (L + 1, W, m, 1)
     sensor: Tensor  # R, (L + 1, W, m, m)
     readings: Tensor | None  # H, (L + 1, W, m, d); None reads the first m coordinates
-    heeded: Tensor | None  # (L + 1, W, 1, 1): zero for the rows that are only forecast
 
     @staticmethod
     def of(sde: SDE, windows: Windows, flow: Flow, ends: Tensor) -> "Linearised":
@@ -84,7 +83,6 @@ class Linearised:
             residuals.transpose(0, 1)[..., None],
             variances.where(seen.transpose(0, 1), UNSEEN).diag_embed(),
             readings,
-            ~windows.settled.T[..., None, None] if windows.open_loop else None,
         )
 
     @staticmethod
@@ -167,7 +165,6 @@ def step(
     residual: Tensor,
     sensor: Tensor,
     reading: Tensor | None,
-    heeded: Tensor | None,
 ) -> tuple[Tensor, ...]:
     """Predict across one gap, and update on the row after it. Gives the fields of `Filtered`."""
     deviation = defect.baddbmm(transition, deviation)
@@ -181,7 +178,6 @@ def step(
         spread = sensor.baddbmm(cross, reading.mT)
     precision = spread.reciprocal() if spread.shape[1] == 1 else torch.linalg.inv_ex(spread).inverse
     innovation, gain = residual - expected, cross.mT.bmm(precision)
-    gain = gain if heeded is None else gain * heeded
     deviation = deviation.baddbmm(gain, innovation)
     covariance = covariance.baddbmm(gain, cross, alpha=-1)
     return deviation, (covariance + covariance.mT) / 2, innovation, spread, precision, gain
@@ -220,5 +216,4 @@ def smoothed_covariances(model: Linearised, filtered: Filtered) -> Tensor:
 def _backward_terms(model: Linearised, filtered: Filtered) -> tuple[Tensor, Tensor]:
     """(H F)^T S^-1 for each row, and ((I - K H) F)^T from the last row back to the second."""
     surprises = model.read(model.transitions).mT @ filtered.precisions
-    surprises = surprises if model.heeded is None else surprises * model.heeded
     return surprises, (filtered.remainders(model) @ model.transitions).mT[1:].flip(0)

@@ -26,7 +26,6 @@ class Windows:
     burn_in: int = 0  # rows after a break that only find the state, besides the first
     held_out: Tensor | None = None  # for each of the track's rows, whether it must not count
     slack: Tensor | None = None  # (W, L): a variance that each gap adds to the process noise
-    open_loop: bool = False  # the rows past the burn-in are forecast, and not learned from
 
     def __len__(self) -> int:
         return len(self.gaps)

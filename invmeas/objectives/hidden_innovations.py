@@ -53,7 +53,7 @@ class HiddenInnovations(Innovations):
 
     def smoothed_states(self) -> Tensor:
         present = self._present()
-        return self._estimates(replace(present.windows, open_loop=False), present.flow, True)
+        return self._estimates(present.windows, present.flow, True)
 
     def _present(self) -> _Pass:
         """The pass at the present parameters."""
@@ -76,15 +76,14 @@ class HiddenInnovations(Innovations):
         identity = torch.eye(states.shape[2]).to(states)
         prior = 2 * filtered.covariances[row[:, 0], window[:, 0]].nan_to_num(0, 0, 0)
         prior = (prior + LEAST * identity).where(led[:, :1, None], NEAR * identity)
-        slack = None if windows.open_loop else slack_after(filtered)[:-1].T
-        windows = replace(windows, prior=prior[:, None], slack=slack)
+        windows = replace(windows, prior=prior[:, None], slack=slack_after(filtered)[:-1].T)
         anchors = within_limits(self.sde, states, anchors)
         return _Pass(windows, Flow.run(self.sde, windows, anchors, self.steps))
 
     def _leaders(self) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """Which rows of a burn-in are past it in another window, and that window and place."""
         windows = self.windows
-        sure = windows.settled & (not windows.open_loop)
+        sure = windows.settled
         places = torch.full((len(self.dataset),), -1, device=sure.device)
         places[windows.rows[sure]] = sure.flatten().nonzero()[:, 0]
         found = places[windows.rows]

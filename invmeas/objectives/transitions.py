@@ -36,9 +36,9 @@ class Transitions(Objective):
     only roughly a Markov state, and a longer `delay_lead` makes their model right over the times
     that matter, as far as process noise adds no more variance than `delay_spread`. At most `budget`
     gaps are used for each rate of sampling, so neither time nor memory grows with the record.
-    With `open_loop`, a hidden state is forecast over so many memories without being corrected.
     `debias` removes the bias of the filter's Gaussian picture, and `debias_distant` does so for
-    samples too far apart for secants. A `fallback` serves only where `Propagation` does not.
+    samples too far apart for secants. A `fallback` serves only where `Propagation` does not, and
+    one that is `if_clean` only for a network whose process noise outweighs the sensor's.
     """
 
     lead: float
@@ -48,7 +48,7 @@ class Transitions(Objective):
     debias: bool = False
     debias_distant: bool = False
     fallback: bool = False
-    open_loop: float = 0.0
+    if_clean: bool = False
 
     uses_times = True
 
@@ -57,10 +57,10 @@ class Transitions(Objective):
         return "the transitions between samples, by a Kalman filter"
 
     def suits(self, sde: SDE, dataset: Dataset) -> bool:
-        exact = Propagation(lead=self.lead, budget=self.budget)
-        if self.open_loop:  # where the sensor explains the innovations, one step is the best lead
+        if self.if_clean:  # where the sensor explains the innovations, one step is the best lead
             spreading = sde.variance_within(dataset.draw(500), dataset.sampling.spacing)
             return sde.velocity.flexible and bool(spreading.mean() > sde.sensor().mean())
+        exact = Propagation(lead=self.lead, budget=self.budget)
         return dataset.timed and not (self.fallback and exact.suits(sde, dataset))
 
     def plain(self) -> Objective:
@@ -96,17 +96,13 @@ class Transitions(Objective):
         sde, dataset = self.sde, self.dataset
         stride = stride_within(sde, dataset, sampling, self.lead / 2, WIDEST)
         length = LINEAR_WINDOW if sde.velocity.affine else PARTIAL_WINDOW
-        burn_in = BURN_IN
-        if self.open_loop:
-            length, burn_in = (round(k * sampling.memory / stride) for k in (self.open_loop, 4))
         longest = int(dataset.record[sampling.rows].bincount().max()) // stride
-        count, burn_in = -(-self.budget // length), min(burn_in, longest // 4)
+        count, burn_in = -(-self.budget // length), min(BURN_IN, longest // 4)
         burn_in *= not has_gaussian_law(sde)
         windows = Windows.cut(dataset, sampling, stride, length + burn_in, count, burn_in)
         weight = min(1.0, len(sampling.rows) / (stride * int(windows.settled.sum())))
         if sde.velocity.affine and not sde.known:
             return LinearInnovations(sde, dataset, windows, weight, TAILS, False)
-        windows = replace(windows, open_loop=bool(self.open_loop))
         return HiddenInnovations(sde, dataset, windows, weight, TAILS, self.debias)
 
     def _part(self, sampling: Sampling) -> Innovations:

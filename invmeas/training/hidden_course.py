@@ -124,7 +124,8 @@ class HiddenCourse:
             final = leader = selection.leader()
             if leader.dataset.held_out is not None:
                 final = replace(leader, dataset=replace(leader.dataset, held_out=None))
-                final = yield from finish(final, recipe.hidden_final, self.runner, selection)
+                stages = [replace(s, objectives=leader.objectives) for s in recipe.hidden_final]
+                final = yield from finish(final, stages, self.runner, selection)
             if selection.verdict(final).loses_paths and final.sde.velocity.flexible:
                 for stage in recipe.mending:
                     final = yield from self.runner.run(stage, final)
