@@ -24,6 +24,7 @@ MOST_NODES = 600, 1200
 HIDDEN = 0.5  # the share of those that sensor noise leaves
 RUNGS = 4  # spacings to an octave. Like models then share a lattice, and their losses compare
 BENT = 0.25  # a bending below which the debiased filter is as good in a plane, and far quicker
+STRONG = 0.15  # and a variance of the process noise in a gap, below which it is too
 PROBES = 400
 WINDOW = 32  # gaps
 
@@ -54,7 +55,8 @@ class Propagation(Objective):
         if not (plain and whole and dataset.timed and dataset.dimension <= len(MOST_NODES)):
             return False
         spreads = [_Spread.of(sde, dataset, each, self.lead) for each in dataset.samplings]
-        wanted = dataset.dimension == 1 or max(spread.bending for spread in spreads) > BENT
+        bent = any(spread.bending > BENT and spread.variance > STRONG for spread in spreads)
+        wanted = dataset.dimension == 1 or bent
         # Each row of a hidden chain costs a product, and the sensor hides what a fine one adds.
         share = HIDDEN if sde.sensor().any() else 1.0
         return wanted and all(_fits(sde, dataset, spread.spacing, share) for spread in spreads)
@@ -100,6 +102,7 @@ class _Spread:
     stride: int
     spacing: Tensor  # that resolves most transitions, as functions of their end and of their start
     bending: float  # the drift's departure from a plane across the spread, over the plane's change
+    variance: float  # that process noise adds, along the axis where it adds most
 
     @staticmethod
     @torch.no_grad()
@@ -120,7 +123,8 @@ class _Spread:
         offsets = (root @ normal_like(ends, dataset.generator())[..., None])[..., 0]
         behind, here, ahead = (sde.drift(ends + side * offsets) for side in (-1, 0, 1))
         bending = (ahead + behind - 2 * here).norm(dim=1) / (ahead - behind).norm(dim=1)
-        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)))
+        variance = sde.variance_within(starts[:, 0], stride * sampling.spacing).max()
+        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)), float(variance))
 
 
 def _fits(sde: SDE, dataset: Dataset, spacing: Tensor, share: float = 1.0) -> bool:
