@@ -21,7 +21,7 @@ INK = "#30363d"
 def run(lab: Lab) -> None:
     data = {"samples": SAMPLES, "forcing": FORCING, "sensor_noise": SENSOR_NOISE}
     jobs = lab.sweep("fit", [f"data.{key}={value}" for key, value in data.items()], {})
-    print_jobs(jobs, ["velocity", "field_error", "diffusion_error"])
+    print_jobs(jobs, ["velocity", "field_error", "diffusion_error", "sensor_noise"])
     model = invmeas.load(jobs["folder"][0])
     figure, [[samples, flow, fan]] = panels(1, 3, 3.5)
     for axes, left, width in ((samples, 0.045, 0.245), (flow, 0.325, 0.245), (fan, 0.625, 0.365)):

@@ -1,31 +1,25 @@
 """Runs a study's sweeps through `invmeas fit -m`, and reads their folders back as tables."""
 
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from hydra.experimental.callback import Callback
 
 from experiments.output import print_table
 from invmeas import cli
 
 HERE = Path(__file__).resolve().parent
-CPU_FILE = "cpu_seconds.txt"
 QUICK = ("recipe=quick", f"hydra.searchpath=['file://{HERE}']")  # in place of any other recipe
 
 #: The heading and format of a column. Any other column is shown as it is.
 COLUMNS = {
     "field_error": ("field error", ".1%"),
-    "field_error_rescaled": ("rescaled", ".1%"),
+    "sensor_noise": ("fitted sensor noise", ".3f"),
     "diffusion_error": ("error of D", ".1%"),
-    "excess": ("excess", ".2f"),
-    "cpu_seconds": ("CPU s", ".0f"),
 }
 
 
@@ -54,15 +48,15 @@ class Lab:
             _multirun([*fixed, *swept], folder)
         jobs = pd.read_csv(folder / "summary.csv").sort_values("job", ignore_index=True)
         jobs["folder"] = [folder / str(job) for job in jobs["job"]]
-        jobs["cpu_seconds"] = [float((job / CPU_FILE).read_text()) for job in jobs["folder"]]
+        jobs["verdict"] = jobs.reindex(columns=["verdict"])["verdict"].fillna("unfinished")
         # The summary leaves out a key that has a single value.
         return jobs.assign(**{key: values[0] for key, values in varied.items() if len(values) == 1})
 
 
 def print_jobs(jobs: Any, keys: Sequence[str], **formats: str) -> None:
-    """The columns `keys`, and then those that every table ends with."""
+    """The columns `keys`, and then the verdict's outcome."""
     columns = COLUMNS | {key: (key.replace("_", " "), spec) for key, spec in formats.items()}
-    keys = [*keys, "status", "cpu_seconds"]
+    keys = [*keys, "verdict"]
     headings, specs = zip(*(columns.get(key, (key, "")) for key in keys), strict=True)
     rows = [
         ["" if pd.isna(cell) else format(cell, spec) for cell, spec in zip(row, specs, strict=True)]
@@ -71,24 +65,11 @@ def print_jobs(jobs: Any, keys: Sequence[str], **formats: str) -> None:
     print_table(headings, rows)
 
 
-class CpuClock(Callback):
-    """Notes each job's processor time, which unlike its wall time holds on a busy machine."""
-
-    def on_job_start(self, *_: Any, **__: Any) -> None:
-        import_module("invmeas.cli.fit")  # or else the first job would pay for the imports
-        self.start = time.process_time()
-
-    def on_job_end(self, config: Any, job_return: Any, **_: Any) -> None:
-        folder = Path(job_return.hydra_cfg.hydra.runtime.output_dir)
-        (folder / CPU_FILE).write_text(f"{time.process_time() - self.start:.2f}")
-
-
 def _multirun(overrides: Sequence[str], folder: Path) -> None:
     print("invmeas fit -m", *overrides, file=sys.stderr)
-    clock = f"+hydra.callbacks.clock._target_={__name__}.{CpuClock.__name__}"
     try:
         with redirect_stdout(sys.stderr):  # standard output is for the tables
-            status = cli.main(["fit", "-m", *overrides, clock, f"hydra.sweep.dir='{folder}'"])
+            status = cli.main(["fit", "-m", *overrides, f"hydra.sweep.dir='{folder}'"])
     except SystemExit:
         if not (folder / "summary.csv").exists():
             raise

@@ -19,6 +19,6 @@ def run(lab: Lab) -> None:
     paper = lab.sweep("paper", [*fixed, "velocity=polynomial", "recipe=paper"], {})
     network = lab.sweep("mlp", [*fixed, "velocity=mlp"], {})
     everything = pd.concat([cubic, named, network, paper])
-    print_jobs(everything, ["recipe", "velocity", "field_error", "excess"])
+    print_jobs(everything, ["recipe", "velocity", "field_error"])
     for jobs in (cubic, named):
         print(f"```\n{invmeas.load(jobs['folder'][0]).equations()}\n```\n")

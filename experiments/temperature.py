@@ -1,38 +1,52 @@
 """Monthly sea-surface temperatures: the skill of forecasts on a quarter that no fit has seen."""
 
-from pathlib import Path
-
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 import invmeas
 from experiments.lab import Lab, print_jobs
 from experiments.output import print_table, save
-from invmeas.data import examples
+from invmeas.data import Recording, examples
+from invmeas.fitted import Fitted
 from invmeas.report.canvas import DATA, MODEL, label, panels
 
 ORIGINS = ("1997-02", "1997-08", "2005-02")  # before the record El Nino, in it, and a calm year
 MONTHS = 18
+HOLDOUT, LEADS = 0.25, [1, 3, 6, 12]
+
+#: A name for each fit, and what it changes in the default.
+FITS = {
+    "default": [],
+    "season_delay_2": ["lag=auto", "dimension=2"],
+    "delay_2": ["lag=auto", "dimension=2", "season=false"],
+    "delay_4": ["lag=auto", "dimension=4", "season=false"],
+}
 
 
 def run(lab: Lab) -> None:
-    fixed = ["experiment=temperature", *(["holdout=0.02"] if lab.quick else [])]
-    jobs = lab.sweep("dimension", fixed, {"dimension": [2, 3, 4, 5]})
-    jobs["CRPS"], jobs["coverage"] = jobs["holdout_crps"], jobs["holdout_coverage"]
-    print_jobs(
-        jobs, ["dimension", "lag", "CRPS", "coverage"], lag=".0f", CRPS=".3f", coverage=".0%"
+    fixed = ["experiment=temperature", f"holdout={HOLDOUT}", f"leads={LEADS}"]
+    fits = list(FITS.items())[: 1 if lab.quick else None]
+    jobs = pd.concat(
+        (lab.sweep(name, [*fixed, *keys], {}).assign(fit=name) for name, keys in fits),
+        ignore_index=True,
     )
-    first = jobs.iloc[0]
+    jobs["CRPS"], jobs["coverage"] = jobs["holdout_crps"], jobs["holdout_coverage"]
+    print_jobs(jobs, ["fit", "CRPS", "coverage"], CRPS=".3f", coverage=".0%")
+    model, recording = invmeas.load(jobs["folder"][0]), examples.temperature().recording
+    skill = invmeas.forecast_skill(
+        model, recording.samples, recording.times, holdout=HOLDOUT, leads=LEADS
+    )
     rows = [
-        [name, f"{first[f'holdout_crps_{name}']:.3f}", f"{first[f'holdout_coverage_{name}']:.0%}"]
-        for name in ("histogram", "autoregression")
+        [name, f"{score.crps:.3f}", f"{score.coverage:.0%}"]
+        for name, score in skill.scores.items()
+        if name != "model"
     ]
     print_table(["baseline", "CRPS", "coverage"], rows)
-    save(_fans(jobs["folder"][jobs["CRPS"].idxmin()]), lab.figures / "temperature.png")
+    save(_fans(model, recording), lab.figures / "temperature.png")
 
 
-def _fans(checkpoint: Path) -> Figure:
-    model, recording = invmeas.load(checkpoint), examples.temperature().recording
+def _fans(model: Fitted, recording: Recording) -> Figure:
     values, dates = np.ravel(recording.samples), np.asarray(recording.times)
     figure, [row] = panels(1, len(ORIGINS), 3.0, sharey=True)
     figure.subplots_adjust(wspace=0.08)

@@ -18,7 +18,7 @@ def run(lab: Lab) -> None:
     fixed = ["experiment=uncertainty_ensemble", "velocity=polynomial", f"data.samples={SAMPLES}"]
     points = np.asarray(examples.van_der_pol(timed=False, seed=100).recording.samples)
     truth, rows = van_der_pol(torch.tensor(points)).numpy(), {}
-    for seed in range(1 if lab.quick else 5):
+    for seed in range(1 if lab.quick else 3):
         members = range(seed * MEMBERS, (seed + 1) * MEMBERS)  # each recording resampled afresh
         jobs = lab.sweep(f"data_{seed}", [*fixed, f"data.seed={seed}"], {"seed": members})
         ensemble = invmeas.Ensemble([invmeas.load(job) for job in jobs["folder"]])

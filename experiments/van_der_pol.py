@@ -51,43 +51,35 @@ def forward(lab: Lab) -> None:
 def inversion(lab: Lab) -> None:
     """One choice at a time, without timestamps, so that the density is all there is to fit."""
     fixed = [EXPERIMENT, "data.timed=false", "data.samples=20000", "data.sensor_noise=0"]
-    choices = {
-        "loss": ["kl", "js", "l2", "w2"],
-        "velocity": ["polynomial", "piecewise"],
-        "optimizer": ["lbfgs", "cg", "adam"],
-    }
     network = [*fixed, "velocity=mlp"]
     sweeps = [
-        lab.sweep(key, fixed if key == "velocity" else network, {key: values})
-        for key, values in choices.items()
+        lab.sweep("loss", [*fixed, "velocity=polynomial"], {"loss": ["kl", "js", "l2"]}),
+        lab.sweep("velocity", fixed, {"velocity": ["piecewise", "mlp"]}),
+        lab.sweep("optimizer", network, {"optimizer": ["lbfgs"]}),
+        lab.sweep("paper", [*network, "recipe=paper"], {}),
     ]
-    jobs = pd.concat([*sweeps, lab.sweep("paper", [*network, "recipe=paper"], {})])
+    jobs = pd.concat(sweeps)
     points = _states(samples=2000, seed=1)
     jobs["shape_error"] = [
         field_error(invmeas.load(job).velocity, van_der_pol, points, rescale=True)
         for job in jobs["folder"]
     ]
-    keys = ["recipe", "loss", "velocity", "optimizer", "shape_error", "excess"]
+    keys = ["recipe", "loss", "velocity", "optimizer", "shape_error"]
     print_jobs(jobs.fillna({"loss": "kl"}), keys, shape_error=".1%")
 
 
 def sampling(lab: Lab) -> None:
     """As many uneven samples each time, from 67 a turn down to one in more than two turns."""
-    varied = {"data.spacing": [0.1, 0.5, 2.0, 6.0, 15.0]}
+    varied = {"data.spacing": [0.1, 2.0, 6.0, 15.0]}
     jobs = lab.sweep("sampling", [EXPERIMENT, "velocity=polynomial"], varied)
     print_jobs(jobs, [*varied, "field_error", "diffusion_error"])
 
 
 def stability(lab: Lab) -> None:
-    """The field's error against fewer samples and more noise, over two recordings of each."""
-    fixed, rows = [EXPERIMENT, "velocity=polynomial"], []
-    varied = {"data.samples": [250, 1000, 4000], "data.seed": range(2)}
-    for noise in (0.03,) if lab.quick else (0.03, 0.1, 0.3):
-        jobs = lab.sweep(f"noise_{noise}", [*fixed, f"data.sensor_noise={noise}"], varied)
-        marks = np.where(jobs["status"] == "passed", "", " (unverified)")
-        errors = (jobs["field_error"].map("{:.1%}".format) + marks).groupby(jobs["data.samples"])
-        rows.append([noise, *errors.agg(", ".join)])
-    print_table(["sensor noise", *(f"{n:,} samples" for n in errors.groups)], rows)
+    """The errors against fewer samples and more sensor noise."""
+    varied = {"data.sensor_noise": [0.03, 0.1, 0.3], "data.samples": [250, 4000]}
+    jobs = lab.sweep("noise", [EXPERIMENT, "velocity=polynomial"], varied)
+    print_jobs(jobs, [*varied, "sensor_noise", "field_error", "diffusion_error"])
 
 
 def _states(samples: int, forcing: float = 0.02, seed: int = 0) -> np.ndarray:
