@@ -114,7 +114,7 @@ mending:
     objectives:
       <<: *filtered
       density: {<<: *fine, trust: 1000}
-      attraction: {trust: 6000, pull: 0.1, strays: true}
+      attraction: {trust: 6000, pull: 0.1}
 reversible:
   - &gradient
     name: gradient_flow

@@ -109,8 +109,15 @@ class HiddenCourse:
         return (yield from search.scout(proposal.groups[0], proposal.scouting, 0))[0]
 
     def _add(self, scouted: Candidate) -> Steps[None]:
-        stages = self.forms.problem.recipe.hidden_finishing
-        self._list((yield from finish(scouted, stages, self.runner, self.selection)))
+        """Finish it. The later stages refine a law, and end where one would lose its paths."""
+        first, *later = self.forms.problem.recipe.hidden_finishing
+        candidate = yield from finish(scouted, [first], self.runner, self.selection)
+        for stage in later:
+            refined = yield from finish(candidate, [stage], self.runner, self.selection)
+            if refined is not candidate and self.selection.verdict(refined).loses_paths:
+                break
+            candidate = refined
+        self._list(candidate)
 
     def _list(self, candidate: Candidate) -> None:
         """Among the finalists, by its number of parameters."""
