@@ -133,7 +133,7 @@ PROBLEMS = [
         spacing=0.25,
         sensor_noise=0.02,
         seen="one signal",
-        options={"dimension": 4},
+        options={"dimension": 4, "lag": "auto"},
     ),
 ]
 QUICK = replace(PROBLEMS[3], parts=("terms",), shape=(30, 30, 2))

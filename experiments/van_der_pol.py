@@ -77,7 +77,10 @@ def sampling(lab: Lab) -> None:
 
 def stability(lab: Lab) -> None:
     """The errors against fewer samples and more sensor noise."""
-    varied = {"data.sensor_noise": [0.03, 0.1, 0.3], "data.samples": [250, 4000]}
+    varied: dict[str, list[float]] = {
+        "data.sensor_noise": [0.03, 0.1, 0.3],
+        "data.samples": [250, 4000],
+    }
     jobs = lab.sweep("noise", [EXPERIMENT, "velocity=polynomial"], varied)
     print_jobs(jobs, [*varied, "sensor_noise", "field_error", "diffusion_error"])
 

@@ -111,10 +111,12 @@ hidden_final: # on the objectives of the kept model's last stage
 mending:
   - <<: *hidden
     name: long_run
+    rounds: 16
+    tolerance: 0 # each round finds new strays
     objectives:
       <<: *filtered
       density: {<<: *fine, trust: 1000}
-      attraction: {trust: 6000, pull: 0.1}
+      attraction: {trust: 6000, pull: 0.1, strays: true}
 reversible:
   - &gradient
     name: gradient_flow

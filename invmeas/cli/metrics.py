@@ -49,7 +49,9 @@ def fit_metrics(findings: Findings, options: Options, settings: Settings) -> dic
         "final_loss": sum(last["terms"].values()),
         "period": model.period,
         "frequency_hz": findings.hertz,
-        "data_period": dominant_period(data.series) if model.period and len(data.channels) == 1 else None,
+        "data_period": dominant_period(data.series)
+        if model.period and len(data.channels) == 1
+        else None,
         "diffusion": float(model.diffusion.diagonal().mean()) if model.clocked else None,
         "sensor_noise": float(model.sensor_noise.mean()),
         **findings.physics.metrics(),

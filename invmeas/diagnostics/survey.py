@@ -49,6 +49,13 @@ class Survey:
         """The paths once they have forgotten their starts, with zeros for what is not finite."""
         return self.paths[len(self.paths) // WINDOWS :].nan_to_num(0, 0, 0)
 
+    def prolonged(self, count: int, generator: torch.Generator) -> Tensor | None:
+        """Far longer paths from the ends of `count`, if a stiff model's short steps cut these."""
+        if len(self.paths) < MOST_STEPS:
+            return None
+        starts = self.paths[-1, :: self.paths.shape[1] // count]
+        return _run(self.member, starts, PATIENCE * MOST_STEPS, generator).nan_to_num(0, 0, 0)
+
     def pool(self, generator: torch.Generator) -> Tensor:
         """Points from the long-run distribution. Basins that never mix keep their weights."""
         steps, paths = self.paths.shape[:2]

@@ -1,6 +1,7 @@
 """Short stretches of a track, which the filter runs over all at once."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,9 +35,8 @@ class Windows:
         parts = {
             name: getattr(self, name) for name in ("observed", "gaps", "rows", "prior", "slack")
         }
-        return replace(
-            self, **{name: p[some] for name, p in parts.items() if isinstance(p, Tensor)}
-        )
+        kept: dict[str, Any] = {name: p[some] for name, p in parts.items() if isinstance(p, Tensor)}
+        return replace(self, **kept)
 
     def gap(self, index: int) -> "Windows":
         """The two rows around that gap of each window."""

@@ -80,7 +80,7 @@ class HiddenInnovations(Innovations):
         anchors = within_limits(self.sde, states, anchors)
         return _Pass(windows, Flow.run(self.sde, windows, anchors, self.steps))
 
-    def _leaders(self) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    def _leaders(self) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Which rows of a burn-in are past it in another window, and that window and place."""
         windows = self.windows
         sure = windows.settled

@@ -124,7 +124,9 @@ class _Spread:
         behind, here, ahead = (sde.drift(ends + side * offsets) for side in (-1, 0, 1))
         bending = (ahead + behind - 2 * here).norm(dim=1) / (ahead - behind).norm(dim=1)
         variance = sde.variance_within(starts[:, 0], stride * sampling.spacing).max()
-        return _Spread(stride, spacing, float(bending.nan_to_num(0).quantile(0.75)), float(variance))
+        return _Spread(
+            stride, spacing, float(bending.nan_to_num(0).quantile(0.75)), float(variance)
+        )
 
 
 def _fits(sde: SDE, dataset: Dataset, spacing: Tensor, share: float = 1.0) -> bool:

@@ -126,7 +126,8 @@ class HiddenCourse:
 
     def _concluded(self) -> Steps[Candidate]:
         """The leader, fitted to all the rows. One that loses its paths is mended or passed over."""
-        selection, recipe, tried = self.selection, self.forms.problem.recipe, []
+        selection, recipe = self.selection, self.forms.problem.recipe
+        tried: list[Candidate] = []
         while selection.finalists and len(tried) < MOST_LOST:
             final = leader = selection.leader()
             if leader.dataset.held_out is not None:

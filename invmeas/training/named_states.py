@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -121,7 +122,7 @@ def _posed(
     names: tuple[str, ...],
     states: Tensor,
     velocity: nn.Module | None = None,
-    **options: object,
+    **options: Any,
 ) -> Candidate:
     """For `states` (n, d) in the user's units. Observed coordinates keep their columns' units."""
     columns, centre, scale = problem.observations.names, states.mean(0).cpu(), states.std(0).cpu()
@@ -132,9 +133,8 @@ def _posed(
         problem.dataset, states=(states - centre.to(states)) / scale.to(states), partial=True
     )
     options = {"diffusion": "diagonal"} | options
-    blank = problem.posed(
-        velocity or problem.settings.velocity, dataset, names, (centre, scale), **options
-    )  # type: ignore[arg-type]
+    form: Any = velocity or problem.settings.velocity
+    blank = problem.posed(form, dataset, names, (centre, scale), **options)
     return enclosed(blank)
 
 

@@ -11,7 +11,7 @@ from invmeas.diagnostics.survey import POOL as POOL
 from invmeas.fitted import Model
 from invmeas.training.candidate import Candidate
 
-PERIOD_PATHS = 256
+PERIOD_PATHS, LONG_PATHS = 256, 16
 
 
 @torch.no_grad()
@@ -23,9 +23,15 @@ def verified(model: Model, candidate: Candidate, observations: Observations) -> 
     judgement = Judgement.of(model, observations.series)
     if survey := judgement.survey(model):
         paths = survey.settled[:, :: survey.paths.shape[1] // PERIOD_PATHS]
-        signals = judgement.signals(model.sde.observe(paths.flatten(0, 1)))
-        steps = period_of(signals[:, judgement.signals.own].unflatten(0, paths.shape[:2]))
+        steps = _period(model, paths, judgement)
+        if not steps and (longer := survey.prolonged(LONG_PATHS, judgement.generator)) is not None:
+            steps = _period(model, longer, judgement)
         about = replace(model.provenance, period=steps and steps * model.step)
         model = Model(model.sde, survey.pool(judgement.generator), about, model.covariance)
     model.provenance = replace(model.provenance, verdict=judgement.verdict(model, survey))
     return model
+
+
+def _period(model: Model, paths: torch.Tensor, judgement: Judgement) -> float | None:
+    signals = judgement.signals(model.sde.observe(paths.flatten(0, 1)))
+    return period_of(signals[:, judgement.signals.own].unflatten(0, paths.shape[:2]))

@@ -5,7 +5,7 @@ from torch.autograd.functional import jacobian
 from torch.func import functional_call
 from torch.testing import assert_close
 
-from invmeas import MLP, Equations, Grid, Polynomial, stationary_density
+from invmeas import MLP, Equations, Grid, Polynomial, SparseMLP, stationary_density
 from invmeas.dynamics import DRIFT, flatten
 from invmeas.objectives import DISTANCES
 
@@ -13,6 +13,7 @@ SMOOTH = [kind for kind in VELOCITIES if kind != "piecewise"]
 FIRST_COMPONENTS = {
     "polynomial": lambda: Polynomial(3),
     "mlp": lambda: MLP(width=3),
+    "sparse_mlp": lambda: SparseMLP(width=3),
     "equations": lambda: Equations(["a*(y - x)"], {"a": 2.0}),
     "own": Own,
 }

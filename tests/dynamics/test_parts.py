@@ -47,7 +47,7 @@ def test_the_noise_has_covariance_twice_the_diffusion(form):
         (lambda: MLP(width=2.5), "width"),
         (lambda: PiecewiseConstant(-1), "smoothness"),
         (lambda: Equations("-k*x", {"k": 1}), "list of formulas"),
-        (lambda: sde_of(Polynomial(70)), "lower the degree"),
+        (lambda: sde_of(Polynomial(70)), "the limit is 20"),
         (lambda: sde_of(Equations(["-k*x"], {"k": 1})), "one formula for each"),
         (lambda: sde_of(Equations(["y", "x"], {"x": 1})), "both a coordinate"),
         (lambda: sde_of(MLP(), diffusion="round"), "diagonal"),

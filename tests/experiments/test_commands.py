@@ -41,7 +41,7 @@ STUDIES = {
     "uncertainty_ensemble": (r"\| mean( \| [\d.]+%){3}", ["ensemble_spread"]),
     "error_bars": (r"\| double well( \| [\d.]+%){3} \| \d of 3", []),
     "headline": (r"\| mlp \| [\d.]+%", ["headline"]),
-    "ablation": (r"\| `prune` \| [\d.]+%", []),
+    "ablation": (r"\| `terms` \| [\d.]+%", []),
     "physics": (r"\| two wells \| passage time \| [\d.]+ \| [\d.]+", []),
     "sample_size": (r"\| 500( \| [\d.]+%){3}", []),
     "maps": (r"\| `ramp` \| 0\.69", []),

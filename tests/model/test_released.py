@@ -25,8 +25,9 @@ def test_the_present_format_is_among_them():
 def test_a_released_checkpoint_opens_whole(path):
     model = invmeas.load(path, velocity=Own() if path.stem == "own" else None)
     then = json.loads(path.with_suffix(".json").read_text())
-    assert_allclose(model.velocity(then["states"]), then["velocity"], rtol=1e-9)
-    assert_allclose(model.diffusion_at(then["states"]), then["diffusion"], rtol=1e-9)
+    held = {"inputs": then.get("inputs")}
+    assert_allclose(model.velocity(then["states"], **held), then["velocity"], rtol=1e-9)
+    assert_allclose(model.diffusion_at(then["states"], **held), then["diffusion"], rtol=1e-9)
     assert_allclose(model.sensor_noise, then["sensor_noise"], rtol=1e-9)
     assert list(model.names) == then["names"]
     assert sorted(model.undetermined) == then["undetermined"]
@@ -34,4 +35,5 @@ def test_a_released_checkpoint_opens_whole(path):
     assert model.period == then.get("period", model.period)
     assert then.get("parameters", {}).items() <= model.parameters.items()
     assert all(note in model.summary() for note in then.get("notes", []))
-    assert model.simulate(model.sample(3), [0, 1]).shape == (2, 3, len(model.names))
+    paths = model.simulate(model.typical_states(3), [0, 1], **held)
+    assert paths.shape == (2, 3, len(model.names))
