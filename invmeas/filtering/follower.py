@@ -74,6 +74,8 @@ class Follower:
         """The last observed row up to each origin, and the state's mean and covariance there."""
         rows, firsts, spacing = self._stretches(track)
         stride = max(1, int(self.scale / ROWS_PER_SCALE / spacing))
+        if self.sde.whole and stride > 1 and self.memory(spacing) < LONGEST:
+            stride = 1  # every row helps to average a noisy sensor, and they are few enough
         ages = [0]
         for _ in range(self.memory(stride * spacing) + RECENT_ROWS * (stride > 1)):
             ages.append(ages[-1] + min(stride, 1 + ages[-1] // RECENT_ROWS))

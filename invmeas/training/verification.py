@@ -12,6 +12,7 @@ from invmeas.fitted import Model
 from invmeas.training.candidate import Candidate
 
 PERIOD_PATHS, LONG_PATHS = 256, 16
+FEWEST_TURNS = 3  # in a path, for its spectrum to place a peak
 
 
 @torch.no_grad()
@@ -24,7 +25,8 @@ def verified(model: Model, candidate: Candidate, observations: Observations) -> 
     if survey := judgement.survey(model):
         paths = survey.settled[:, :: survey.paths.shape[1] // PERIOD_PATHS]
         steps = _period(model, paths, judgement)
-        if not steps and (longer := survey.prolonged(LONG_PATHS, judgement.generator)) is not None:
+        unsure = not steps or FEWEST_TURNS * steps > len(paths)
+        if unsure and (longer := survey.prolonged(LONG_PATHS, judgement.generator)) is not None:
             steps = _period(model, longer, judgement)
         about = replace(model.provenance, period=steps and steps * model.step)
         model = Model(model.sde, survey.pool(judgement.generator), about, model.covariance)

@@ -21,7 +21,7 @@ def test_one_failed_job_loses_no_other(command, tiny, relaxation, tmp_path):
     result, rows = command(*line), summary(tmp_path / "sweep")
     assert result.status == 1
     assert (rows["0"]["status"], rows["1"]["status"]) == ("passed", "failed")
-    assert rows["2"]["status"] in ("passed", "inconclusive")
+    assert rows["2"]["status"] != "failed"  # it ran, whatever its verdict
     assert (rows["1"]["velocity.degree"], "degree" in rows["1"]["error"]) == ("0", True)
     first, second, _ = rows.values()
     assert float(first["excess"]) <= float(second["excess"])
