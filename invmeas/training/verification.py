@@ -11,7 +11,7 @@ from invmeas.diagnostics.survey import POOL as POOL
 from invmeas.fitted import Model
 from invmeas.training.candidate import Candidate
 
-PERIOD_PATHS, LONG_PATHS = 256, 16
+PERIOD_PATHS, LONG_PATHS = 256, 64
 FEWEST_TURNS = 3  # in a path, for its spectrum to place a peak
 
 
