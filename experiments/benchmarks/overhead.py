@@ -62,7 +62,7 @@ def framework_share(folder: str, quick: bool) -> float:
         suppress(SystemExit),  # as a quick fit does not pass
     ):
         cli.main(["fit", f"hydra.run.dir='{folder}'", *(QUICK if quick else ())])
-    whole = json.loads(Path(folder, "metrics.json").read_text())["fit_seconds"]
+    whole = json.loads(Path(folder, "metrics.json").read_text("utf-8"))["fit_seconds"]
     return (sum(trainers) - sum(work)) / whole
 
 

@@ -42,7 +42,7 @@ def write_csv(path: Path, samples: np.ndarray, times: np.ndarray) -> None:
 
 
 def recipe(quick: bool, name: str = "default") -> Any:
-    return yaml.safe_load((HERE / "recipe" / "quick.yaml").read_text()) if quick else name
+    return yaml.safe_load((HERE / "recipe" / "quick.yaml").read_text("utf-8")) if quick else name
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
