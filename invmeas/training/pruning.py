@@ -29,10 +29,13 @@ def pruned(
 ) -> Steps[Candidate]:
     """Refitted with the chosen terms alone, and with errors that allow for the choice.
 
-    The true covariance is `dispersion` times the inverse curvature.
+    The true covariance is `dispersion` times the inverse curvature. Delay coordinates keep all
+    their terms, as errors that are far from independent are no evidence to choose by.
     """
     whole = with_errors(candidate)
     sde, matrix = whole.sde, whole.covariance
+    if whole.dataset.delayed:
+        return whole
     if matrix is None or not (matrix.isfinite().all() and list(Sums.of(sde))):
         return whole
     whole = with_covariance(whole, matrix := dispersion * matrix)
