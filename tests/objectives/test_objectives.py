@@ -16,6 +16,7 @@ from invmeas.objectives import (
     Stationarity,
     Transitions,
 )
+from invmeas.objectives.attraction import PROBES
 
 MESH = {"cells": [20, 20, 20], "trust": 1e3, "smoothing": 1, "scheme": "central", "teleport": 1e-6}
 STATES = spiral_dataset().states
@@ -137,3 +138,17 @@ def test_cuda_gives_the_same_loss(name):
     expected = built(name, shaken(spiral()), dataset).loss()
     found = built(name, shaken(spiral()).cuda(), moved).loss()
     assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-6)
+
+
+def test_strays_are_turned_back_from_an_attractor_that_the_data_never_visit():
+    dataset = spiral_dataset()
+    dataset = replace(dataset, states=0.1 * dataset.states + torch.tensor([1.0, 0.0]))
+
+    def strays(formula):
+        sde = sde_of(Equations([formula, "-k*y"], {"k": 1.0}))
+        objective = Attraction(trust=100, pull=0.1, strays=True).attached(sde, dataset)
+        objective.refresh()
+        return objective.ends[PROBES:, 0]
+
+    assert len(strays("1 - x")) == 0
+    assert strays("x - x^3")[0].tolist() == pytest.approx([-1, 0], abs=0.01)
