@@ -41,6 +41,8 @@ class Survey:
         steps = max(DURATION / float(sde.rate), MEMORIES * memory) / member.step
         most = MOST_STEPS if sde.layout.dimension > 1 or sde.layout.angles else LINE_STEPS
         steps = min(max(steps, CHAOTIC_STEPS if chaotic else FEWEST_STEPS), most)
+        if chaotic and sde.velocity.flexible and not sde.whole:
+            steps = most  # no data hold the field across hidden coordinates, where paths leak most
         starts = _stratified(member.pool, CHAOTIC_PATHS if chaotic else PATHS)
         return Survey(member, _run(member, starts, WINDOWS * int(steps / WINDOWS), generator))
 
