@@ -11,7 +11,7 @@ from invmeas.training.finishing import finish
 from invmeas.training.hidden import HiddenForms
 from invmeas.training.multistart import Multistart
 from invmeas.training.proposals import Proposal
-from invmeas.training.runner import Runner
+from invmeas.training.runner import Runner, can_run
 from invmeas.training.selection import Selection
 
 #: The hidden coordinates of the linear models that are always tried, and of those that are tried
@@ -103,6 +103,9 @@ class HiddenCourse:
                 return
         best, *self.reserves[:] = sorted(scouted, key=_akaike)
         yield from self._add(best)
+        # Where longer leads are called for, the likelihood of the next row is no guide to the size.
+        while self.reserves and any(can_run(s, best) for s in problem.recipe.hidden_finishing[1:]):
+            yield from self._add(self.reserves.pop(0))
 
     def _scouted(self, proposal: Proposal) -> Steps[Candidate]:
         search = Multistart(proposal.blank, self.forms.problem.recipe, self.runner, False, None)
@@ -110,9 +113,9 @@ class HiddenCourse:
 
     def _add(self, scouted: Candidate) -> Steps[None]:
         """Finish it. The later stages refine a law, and end where one would lose its paths."""
-        first, *later = self.forms.problem.recipe.hidden_finishing
-        candidate = yield from finish(scouted, [first], self.runner, self.selection)
-        for stage in later:
+        stages = self.forms.problem.recipe.hidden_finishing
+        candidate = yield from finish(scouted, stages[:1], self.runner, self.selection)
+        for stage in stages[1:]:
             refined = yield from finish(candidate, [stage], self.runner, self.selection)
             if refined is not candidate and self.selection.verdict(refined).loses_paths:
                 break
